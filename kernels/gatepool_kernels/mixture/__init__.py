@@ -1,0 +1,3 @@
+from gatepool_kernels.mixture.reference import mixture
+
+__all__ = ["mixture"]

@@ -1,0 +1,3 @@
+from gatepool_kernels.netvlad.reference import netvlad
+
+__all__ = ["netvlad"]
