@@ -6,4 +6,13 @@ from gatepool_kernels.context_gate import context_gate
 from gatepool_kernels.mixture import mixture
 from gatepool_kernels.netvlad import netvlad
 
-__all__ = ["Backend", "Norm", "backend_for", "batch_norm", "context_gate", "mixture", "netvlad", "use_backend"]
+__all__ = [
+    "Backend",
+    "Norm",
+    "backend_for",
+    "batch_norm",
+    "context_gate",
+    "mixture",
+    "netvlad",
+    "use_backend",
+]

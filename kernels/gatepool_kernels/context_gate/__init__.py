@@ -1,3 +1,3 @@
-from gatepool_kernels.context_gate.reference import context_gate
+from gatepool_kernels.context_gate.op import context_gate
 
 __all__ = ["context_gate"]

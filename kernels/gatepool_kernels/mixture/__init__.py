@@ -1,3 +1,3 @@
-from gatepool_kernels.mixture.reference import mixture
+from gatepool_kernels.mixture.op import mixture
 
 __all__ = ["mixture"]

@@ -1,3 +1,3 @@
-from gatepool_kernels.netvlad.reference import netvlad
+from gatepool_kernels.netvlad.op import netvlad
 
 __all__ = ["netvlad"]

@@ -8,11 +8,22 @@ from gatepool_kernels.batch_norm.state import Norm
 NORM_FLOOR = 1e-6
 
 
+def working_dtype(assignment: Tensor) -> torch.dtype:
+    """The dtype of the matrix products and of the output: autocast's, or else the parameters'."""
+    device = assignment.device.type
+    autocast = torch.is_autocast_enabled(device) and assignment.dtype != torch.float64
+    return torch.get_autocast_dtype(device) if autocast else assignment.dtype
+
+
 def netvlad(
     frames: Tensor, lengths: Tensor, assignment: Tensor, centres: Tensor, frame_norm: Norm, logit_norm: Norm
 ) -> Tensor:
+    dtype = working_dtype(assignment)
     mask = torch.arange(frames.shape[1], device=frames.device) < lengths[:, None]
-    x = batch_norm(frames.where(mask[..., None], 0), frame_norm, mask)
-    weights = batch_norm(F.linear(x, assignment), logit_norm, mask).softmax(-1) * mask[..., None]
-    residuals = widen(weights.mT @ x) - weights.sum(1)[..., None] * centres
-    return F.normalize(F.normalize(residuals, dim=-1, eps=NORM_FLOOR).flatten(1), dim=-1, eps=NORM_FLOOR)
+    x = batch_norm(frames, frame_norm, mask).to(dtype)
+    weights = (batch_norm(F.linear(x, assignment), logit_norm, mask).softmax(-1) * mask[..., None]).to(dtype)
+    mass = widen(weights).sum(1)[..., None]
+    # An empty cluster's residual is zero already, but the floor would scale its gradient past float16.
+    residuals = (widen(weights.mT @ x) - mass * centres).where(mass != 0, 0)
+    directions = F.normalize(residuals, dim=-1, eps=NORM_FLOOR)
+    return F.normalize(directions.flatten(1), dim=-1, eps=NORM_FLOOR).to(dtype)

@@ -1,0 +1,21 @@
+"""Prepares tensors and the device for a kernel launch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor
+
+
+@contextmanager
+def launching_on(device: torch.device) -> Iterator[None]:
+    """Triton launches on the current device, whatever its arguments; and we choose dtypes, not autocast."""
+    current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    with current, torch.autocast(device.type, enabled=False):
+        yield
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """[rows, last axis] with adjacent columns. A slice of a wider tensor is not copied."""
+    rows = x.flatten(0, -2)
+    return rows if rows.stride(1) == 1 else rows.contiguous()

@@ -1,0 +1,98 @@
+"""Compiles the kernels for a GPU that need not be here, and prints their resources as JSON.
+
+    python -m tests.kernels.compile_kernels 90
+
+The public operations run on CPU tensors, with each launch turned into a compilation. So the kernels,
+constants and specialisations are those that a real run would build.
+"""
+
+import importlib
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+import gatepool_kernels
+from tests.kernels.cases import gate_case, mixture_case, netvlad_case
+
+
+def workloads(batch, frames):
+    """Named (case, autocast dtype) pairs."""
+    pooling = partial(netvlad_case, [frames] * batch, frames)
+    yield "rgb", pooling(1024, 256, stored=True), torch.bfloat16
+    yield "audio, trainable", pooling(128, 128, torch.bfloat16), None
+    yield "odd, evaluation", pooling(37, 5, torch.float16, training=(False, False)), None
+    yield "float32", pooling(768, 64), None
+    yield "float16", pooling(384, 512), torch.float16
+    yield "wide", pooling(4096, 1), None
+    yield "many clusters", pooling(24, 4000, stored=True), torch.bfloat16
+    yield "hidden gate", gate_case((batch, 1024), torch.bfloat16), None
+    yield "class gate", gate_case((batch, 3862)), None
+    yield "two experts", mixture_case(batch, 2, 3862, torch.bfloat16), None
+    yield "many experts", mixture_case(batch, 16, 400), None
+
+
+def kernel_names():
+    modules = pkgutil.walk_packages(gatepool_kernels.__path__, "gatepool_kernels.")
+    return sorted(
+        name
+        for module in modules
+        for name, value in vars(importlib.import_module(module.name)).items()
+        if isinstance(value, triton.JITFunction) and name.endswith("_kernel")
+    )
+
+
+def resources(kernel):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        cubin.write(kernel.asm["cubin"])
+        cubin.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
+        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    return {
+        "kernel": kernel.name,
+        "registers": int(usage["REG"]),
+        "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
+        "shared": kernel.metadata.shared + int(usage["SHARED"]),
+        "atomics": len(re.findall(r"\b(?:atom|red)\.", kernel.asm["ptx"])),
+    }
+
+
+def main(capability):
+    target = GPUTarget("cuda", capability, 32)
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
+        )
+    )
+    launched, seen, run = [], set(), triton.JITFunction.run
+
+    def compile_only(self, *args, grid, warmup, **kwargs):
+        launched.append(run(self, *args, grid=grid, warmup=True, **kwargs))
+
+    def build(batch, frames):
+        """The kernels that these sizes need, and that no earlier call built."""
+        for name, case, autocast in workloads(batch, frames):
+            case.actual("cpu", autocast=autocast)
+            while launched:
+                kernel = launched.pop(0)
+                if kernel.hash not in seen:
+                    seen.add(kernel.hash)
+                    yield {"workload": name, **resources(kernel)}
+
+    triton.JITFunction.run = compile_only
+    built = list(build(3, 7))
+    # Triton specialises integers on being 1 and on being multiples of 16.
+    rebuilt = [*build(1, 1), *build(16, 16)]
+    json.dump({"defined": kernel_names(), "built": built, "rebuilt": rebuilt}, sys.stdout, indent=1)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,41 @@
+"""Every kernel builds for the A100 and the H100 within their limits, with or without one here."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+# What any CUDA device gives a block without being asked for more.
+SHARED_BYTES = 48 * 1024
+
+
+@pytest.fixture(scope="module", params=[80, 90], ids=["sm_80", "sm_90"])
+def report(request, tmp_path_factory):
+    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    env["TRITON_CACHE_DIR"] = str(tmp_path_factory.mktemp("triton"))
+    command = [sys.executable, "-m", "tests.kernels.compile_kernels", str(request.param)]
+    result = subprocess.run(command, cwd=request.config.rootpath, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_every_kernel_is_built(report):
+    assert {build["kernel"] for build in report["built"]} == set(report["defined"])
+
+
+def test_nothing_spills(report):
+    assert not [build for build in report["built"] if build["spilled"]]
+
+
+def test_shared_memory_fits(report):
+    assert not [build for build in report["built"] if build["shared"] > SHARED_BYTES]
+
+
+def test_nothing_is_atomic(report):
+    assert not [build for build in report["built"] if build["atomics"]]
+
+
+def test_other_batch_sizes_and_lengths_compile_nothing(report):
+    assert not report["rebuilt"]

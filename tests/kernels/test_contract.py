@@ -1,0 +1,120 @@
+"""Promises that every operation keeps."""
+
+import pytest
+import torch
+
+from gatepool_kernels import backend_for, use_backend
+from tests.kernels.cases import assert_close, assert_identical, gate_case, mixture_case, netvlad_case
+
+CASES = {
+    "netvlad": netvlad_case([40, 0, 17], 40, 37, 5),
+    "context_gate": gate_case((19, 70)),
+    "mixture": mixture_case(3, 2, 70),
+}
+each_operation = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+def sliced(tensor):
+    """The same values, as columns of a wider tensor."""
+    filler = torch.full_like(tensor[..., :3], 99)
+    return torch.cat([filler, tensor, filler], -1)[..., filler.shape[-1] : -filler.shape[-1]]
+
+
+def spaced(tensor):
+    return torch.stack([tensor, torch.full_like(tensor, 99)], -1)[..., 0]
+
+
+def transposed(tensor):
+    return tensor.transpose(0, -1).contiguous().transpose(0, -1)
+
+
+def test_triton_is_the_default_on_a_gpu_only():
+    assert backend_for(torch.device("cuda")) == "triton"
+    assert backend_for(torch.device("cpu")) == "reference"
+
+
+def test_fresh_memory_is_poisoned(device):
+    assert torch.empty(3, device=device).isnan().all()
+
+
+@each_operation
+def test_repeats_exactly(device, case):
+    assert_identical(case.actual(device), case.actual(device))
+
+
+@each_operation
+@pytest.mark.parametrize("layout", [sliced, spaced, transposed])
+def test_any_memory_layout(device, case, layout):
+    tensors = {n: layout(t.detach()).requires_grad_(t.requires_grad) for n, t in case.place(device).items()}
+    with use_backend("triton"):
+        actual = case.run(tensors, d_out=layout(case.d_out.to(device)))
+    assert_close(actual, case.expected(device))
+
+
+@each_operation
+def test_a_broadcast_gradient(device, case):
+    d_out = case.d_out[0].to(device).expand(case.d_out.shape)
+    with use_backend("triton"):
+        assert_close(*(case.run(case.place(device), d_out=d) for d in (d_out, d_out.contiguous())))
+
+
+@each_operation
+def test_backward_overwrites_nothing(device, case):
+    tensors, d_out = case.place(device), case.d_out.to(device, copy=True)
+    with use_backend("triton"):
+        out = case.forward(tensors)
+    watched = {**tensors, "out": out, "d_out": d_out}
+    before = {name: tensor.detach().clone() for name, tensor in watched.items()}
+    leaves = [tensor for tensor in tensors.values() if tensor.requires_grad]
+    first, second = (torch.autograd.grad(out, leaves, d_out, retain_graph=True) for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(watched, before, rtol=0, atol=0, equal_nan=True)
+
+
+@each_operation
+def test_the_output_may_be_changed_in_place(device, case):
+    tensors = case.place(device)
+    with use_backend("triton"):
+        case.forward(tensors).mul_(2).backward(case.d_out.to(device) / 2)
+    expected = case.actual(device)
+    assert all(torch.equal(t.grad, expected[f"d_{name}"]) for name, t in tensors.items() if t.requires_grad)
+
+
+@each_operation
+def test_inference_mode(device, case):
+    with use_backend("triton"), torch.inference_mode():
+        out = case.forward(case.place(device))
+    assert torch.equal(out, case.actual(device)["out"])
+
+
+@pytest.mark.parametrize("backend", ["triton", "reference"])
+@pytest.mark.parametrize(
+    ("operation", "name", "change", "message"),
+    [
+        ("netvlad", "frames", lambda t: t[0], r"frames must be \[batch, frames, width\]"),
+        ("netvlad", "frames", lambda t: t.to(torch.uint8), "frames must be floating point"),
+        ("netvlad", "frames", lambda t: t[..., 1:], r"assignment must have shape \[5, 36\]"),
+        ("netvlad", "lengths", lambda t: t[1:], r"lengths must have shape \[3\]"),
+        ("netvlad", "lengths", lambda t: t.float(), "lengths must be integers"),
+        ("netvlad", "lengths", lambda t: t.to("meta"), "lengths must be on"),
+        ("netvlad", "assignment", lambda t: t[:0], "clusters must be at least 1"),
+        ("netvlad", "centres", lambda t: t.T, r"centres must have shape \[5, 37\]"),
+        ("netvlad", "logit_norm.running_var", lambda t: t[1:], r"logit_norm\.running_var must have shape"),
+        ("context_gate", "values", lambda t: t[0], r"values must be \[batch, \.\.\., channels\]"),
+        ("context_gate", "logits", lambda t: t[:1], r"logits must have shape \[19, 70\]"),
+        ("context_gate", "norm.weight", lambda t: t[1:], r"norm\.weight must have shape \[70\]"),
+        ("mixture", "gates", lambda t: t[:, 1:], r"gates must have shape \[3, 3, 70\]"),
+        ("mixture", "experts", lambda t: t[:, :0], "experts must be at least 1"),
+    ],
+)
+def test_bad_arguments_are_named(device, backend, operation, name, change, message):
+    tensors = CASES[operation].place(device)
+    tensors[name] = change(tensors[name])
+    with use_backend(backend), pytest.raises((ValueError, TypeError), match=message):
+        CASES[operation].forward(tensors)
+
+
+@each_operation
+def test_float64_is_refused_and_not_quietly_narrowed(device, case):
+    with use_backend("triton"), pytest.raises(TypeError, match="the Triton kernels take float32"):
+        case.forward(case.place(device, torch.float64))
