@@ -1,0 +1,30 @@
+"""Distributed training for multimodal and video models. These functions are the command line's."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gatepool.errors import GatepoolError
+
+if TYPE_CHECKING:
+    from gatepool.data.inspection import inspect
+    from gatepool.data.packing import pack
+    from gatepool.engine.evaluation import evaluate
+    from gatepool.engine.prediction import predict
+    from gatepool.engine.training import train
+
+__all__ = ["GatepoolError", "evaluate", "inspect", "pack", "predict", "train"]
+
+# Imported on first use, since torch, DALI and DeepSpeed take seconds to load.
+_MODULES = {
+    "inspect": "data.inspection",
+    "pack": "data.packing",
+    "evaluate": "engine.evaluation",
+    "predict": "engine.prediction",
+    "train": "engine.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gatepool' has no attribute {name!r}")
+    return getattr(import_module(f"gatepool.{_MODULES[name]}"), name)

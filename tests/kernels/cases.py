@@ -46,9 +46,7 @@ class Case:
         with torch.autocast(device.type, autocast, enabled=autocast is not None):
             out = self.forward(tensors, sum_over_ranks)
         leaves = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
-        grads = torch.autograd.grad(
-            out, list(leaves.values()), self.d_out.to(out) if d_out is None else d_out
-        )
+        grads = torch.autograd.grad(out, list(leaves.values()), self.d_out.to(out) if d_out is None else d_out)
         running = {name: tensor for name, tensor in tensors.items() if "running" in name}
         return {"out": out.detach(), **{f"d_{n}": g for n, g in zip(leaves, grads, strict=True)}, **running}
 
@@ -116,9 +114,7 @@ def upstream(randn, *shape):
     return (randn(*shape) * 32).round().clamp(-128, 128) / 32
 
 
-def netvlad_case(
-    lengths, frames, width, clusters, dtype=torch.float32, *, training=(True, True), stored=False, seed=0
-):
+def netvlad_case(lengths, frames, width, clusters, dtype=torch.float32, *, training=(True, True), stored=False, seed=0):
     """Padding is NaN. `stored` frames get no gradient."""
     randn, lengths = sampler(seed), torch.tensor(lengths, dtype=torch.int64)
     x = randn(len(lengths), frames, width) * (1 + 0.2 * randn(width)) + 0.5 * randn(width)

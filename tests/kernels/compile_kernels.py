@@ -68,9 +68,7 @@ def resources(kernel):
 def main(capability):
     target = GPUTarget("cuda", capability, 32)
     triton.runtime.driver.set_active(
-        SimpleNamespace(
-            get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
-        )
+        SimpleNamespace(get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target)
     )
     launched, seen, run = [], set(), triton.JITFunction.run
 

@@ -28,9 +28,7 @@ def test_half_precision_is_as_accurate_as_plain_torch(device, dtype, training):
         expected = case.expected(device)
         for backend, total in totals.items():
             total.update(relative_errors(case.actual(device, backend), expected))
-    ratios = {
-        n: error / totals["reference"][n] for n, error in totals["triton"].items() if "running" not in n
-    }
+    ratios = {n: error / totals["reference"][n] for n, error in totals["triton"].items() if "running" not in n}
     assert max(ratios.values()) < 1.5, ratios
 
 

@@ -11,9 +11,7 @@ CPU = torch.device("cpu")
 
 
 def torch_batch_norm(x, norm):
-    return F.batch_norm(
-        x, norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.training, MOMENTUM, EPS
-    )
+    return F.batch_norm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.training, MOMENTUM, EPS)
 
 
 def unit(v):

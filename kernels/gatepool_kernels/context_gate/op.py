@@ -47,8 +47,6 @@ class _ContextGate(torch.autograd.Function):
         values, logits, weight, bias, *saved_stats = ctx.saved_tensors
         stats = Statistics(*saved_stats)
         with launching_on(values.device):
-            d_values, d_standard, d_affine = gate_backward(
-                as_rows(d_out), values, logits, stats, weight, bias
-            )
+            d_values, d_standard, d_affine = gate_backward(as_rows(d_out), values, logits, stats, weight, bias)
             d_logits = standardise_backward(d_standard, d_affine, logits[None], None, stats, ctx.norm)
         return d_values, d_logits[0], *d_affine, None

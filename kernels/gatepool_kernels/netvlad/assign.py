@@ -10,9 +10,7 @@ from gatepool_kernels.batch_norm.statistics import Statistics
 from gatepool_kernels.tiling import Tiling, load, locate, padding_start, store_partials, sum_across, sum_down
 
 
-def assign(
-    logits: Tensor, lengths: Tensor, stats: Statistics, weight: Tensor, bias: Tensor
-) -> tuple[Tensor, Tensor]:
+def assign(logits: Tensor, lengths: Tensor, stats: Statistics, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     """The assignments [videos, frames, clusters], and their sum over frames: each cluster's mass."""
     tiling = Tiling.whole_rows(*logits.shape)
     assignments, partials = torch.empty_like(logits), tiling.partials(1, logits.device)

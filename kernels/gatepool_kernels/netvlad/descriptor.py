@@ -45,9 +45,7 @@ def describe(residuals: Residuals) -> tuple[Tensor, Norms]:
     norms = Norms(torch.empty_like(residuals.mass), residuals.mass.new_empty(videos))
 
     by_cluster = Tiling.whole_rows(clusters, videos, width)
-    _describe_kernel[by_cluster.grid](
-        *residuals, out, norms.cluster, videos, CLUSTERS=clusters, **by_cluster.constants
-    )
+    _describe_kernel[by_cluster.grid](*residuals, out, norms.cluster, videos, CLUSTERS=clusters, **by_cluster.constants)
     by_video = Tiling.whole_rows(videos, clusters, width)
     _rescale_kernel[by_video.grid](out, *norms, CLUSTERS=clusters, **by_video.constants)
     return out, norms
@@ -121,9 +119,7 @@ def _describe_kernel(
     for top in range(start, stop, ROWS):
         video = top + tl.arange(0, ROWS)[:, None]
         rows, real = video * CLUSTERS + cluster, video < stop
-        residual = (
-            load(sums + rows * WIDTH + cols, real & inside) * gamma + load(masses + rows, real) * offset
-        )
+        residual = load(sums + rows * WIDTH + cols, real & inside) * gamma + load(masses + rows, real) * offset
         norm = tl.sqrt(sum_across(residual * residual))
         tl.store(cluster_norms + rows, norm, real)
         tl.store(out + rows * WIDTH + cols, residual * (CLUSTERS**-0.5 / _floored(norm)), real & inside)

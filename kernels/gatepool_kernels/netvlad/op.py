@@ -67,9 +67,7 @@ class _NetVLAD(torch.autograd.Function):
             standard = standardise(frames, lengths, stats, dtype)
             out, activations = pool(standard, lengths, params, logit_norm, frames_need_grad=frames_need_grad)
 
-        saved, ctx.structure = tree_flatten(
-            (frames if frames_need_grad else None, stats, activations, params)
-        )
+        saved, ctx.structure = tree_flatten((frames if frames_need_grad else None, stats, activations, params))
         ctx.save_for_backward(*saved)
         ctx.norms = frame_norm, logit_norm
         return out

@@ -1,0 +1,15 @@
+"""The typed config tree. It imports no torch, so that a mistake is reported at once."""
+
+from gatepool.config.loading import load_config, parse_overrides, recipes, to_yaml
+from gatepool.config.tree import Config, InputConfig, ModelConfig, TrainConfig
+
+__all__ = [
+    "Config",
+    "InputConfig",
+    "ModelConfig",
+    "TrainConfig",
+    "load_config",
+    "parse_overrides",
+    "recipes",
+    "to_yaml",
+]

@@ -1,0 +1,119 @@
+"""A recipe or YAML file, plus dotted overrides, to a checked `Config`."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from gatepool.config.tree import Config, TrainConfig
+from gatepool.errors import GatepoolError, unknown
+from gatepool.files import read_text
+
+RECIPES = Path(__file__).parents[1] / "recipes"
+_PATH_KEYS = ("data", "out")
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def recipes() -> dict[str, str]:
+    """The built-in recipes' names, each with the summary on its first line."""
+    files = sorted(RECIPES.glob("*.yaml"), key=lambda path: path.stem)
+    return {path.stem: read_text(path).splitlines()[0].removeprefix("# ") for path in files}
+
+
+def load_config(recipe: str | Path, overrides: Mapping[str, Any]) -> Config:
+    tree = _read_recipe(str(recipe), Path(), ())
+    for key, value in overrides.items():
+        _assign(tree, key, str(value) if isinstance(value, Path) else value)
+    config = _validated(Config, tree, "")
+    for number, changes in enumerate(config.stages):
+        _validated(TrainConfig, changes, f"stages.{number}.")
+    return config
+
+
+def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+    overrides = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not (key and equals and text):
+            raise GatepoolError(f"{argument!r} is not a setting: write key=value, as in train.lr=3e-4")
+        overrides[key] = text if key in _PATH_KEYS else _parse_yaml(text, key)
+    return overrides
+
+
+def to_yaml(config: Config) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.dump(config.model_dump(mode="json"), text)
+    return text.getvalue()
+
+
+def _parse_yaml(text: str, origin: object) -> Any:
+    if text.startswith("*"):  # A glob; YAML would take it for an alias.
+        return text
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise GatepoolError(f"{origin}{place}: bad YAML: {getattr(error, 'problem', error)}") from None
+
+
+def _read_recipe(name: str, folder: Path, descendants: tuple[Path, ...]) -> dict[str, Any]:
+    path = RECIPES / f"{name}.yaml" if name in recipes() else (folder / name).resolve()
+    if not path.is_file():
+        if path.suffix in (".yaml", ".yml"):
+            raise GatepoolError(f"{folder / name}: no such file")
+        raise unknown("recipe", name, recipes())
+    if path in descendants:
+        raise GatepoolError(f"{path} is its own base")
+    own = _parse_yaml(read_text(path), path)
+    if not isinstance(own, dict):
+        raise GatepoolError(f"{path}: a recipe is a YAML mapping of settings")
+    base = own.pop("base", None)
+    tree = _read_recipe(str(base), path.parent, (*descendants, path)) if base else {}
+    for key, value in own.items():
+        _assign(tree, str(key), value)
+    return tree
+
+
+def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key. A mapping is merged into what is there."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            _assign(tree, f"{key}.{name}", inner)
+        return
+    *parents, leaf = key.split(".")
+    node: Any = tree
+    try:
+        for part in parents:
+            node = node[int(part)] if isinstance(node, list) else node.setdefault(part, {})
+        node[int(leaf) if isinstance(node, list) else leaf] = value
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise GatepoolError(f"cannot set {key!r}: {'.'.join(parents)!r} has no such part") from None
+
+
+def _validated(section: type[S], tree: dict[str, Any], prefix: str) -> S:
+    try:
+        return section.model_validate(tree)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, so it is the better one to report.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    key = prefix + ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        keys = list(dotted_keys(section, prefix))
+        raise unknown("key", key, [known for known in keys if known.endswith(f".{key}")] or keys)
+    if first["type"] == "missing":
+        raise GatepoolError(f"{key} is not set: add {key}=FOLDER")
+    raise GatepoolError(f"{key}={first['input']!r}: {first['msg']}")
+
+
+def dotted_keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from dotted_keys(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name

@@ -1,0 +1,139 @@
+"""Every setting, with its default. docs/configuration.md describes them."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from gatepool.errors import GatepoolError, some
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [value] if isinstance(value, int) else value
+
+
+T = TypeVar("T")
+OneOrMore = Annotated[list[T], BeforeValidator(_as_list), Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class FeatureInput(Section):
+    frames: PositiveInt = 300
+    resample: bool = False
+
+
+class PictureInput(Section):
+    frames: PositiveInt = 8
+    size: int = Field(64, ge=16, le=1024)
+    zoom: float = Field(1.2, ge=1, le=4)
+    flip: bool = False
+
+
+class SoundInput(Section):
+    seconds: float = Field(10, ge=0.1)
+    mels: int = Field(64, ge=8, le=128)
+
+
+class InputConfig(Section):
+    features: FeatureInput = FeatureInput()
+    pictures: PictureInput = PictureInput()
+    sound: SoundInput = SoundInput()
+
+
+class ModelConfig(Section):
+    name: str = "gated-pooling"
+    options: dict[str, Any] = {}
+
+    encoders: dict[str, str] = {}
+    encoder_width: PositiveInt = 128
+    feature_norm: Literal["joint", "separate", "none"] = "none"
+    modality_dropout: Share = 0
+
+    pooling: Literal["netvlad", "mean"] = "netvlad"
+    clusters: OneOrMore[PositiveInt] = [32]
+    hidden: PositiveInt | None = 512
+    hidden_activation: bool = False
+    dropout: Share = 0
+
+    hidden_gate: bool = True
+    experts: int = Field(2, ge=1, le=64)
+    expert_hidden: PositiveInt | None = None
+    class_gate: bool = True
+
+    init: Literal["published", "prior"] = "prior"
+    norm_momentum: float = Field(0.1, gt=0, le=1)
+    norm_eps: PositiveFloat = 1e-3
+
+
+class TrainConfig(Section):
+    epochs: PositiveFloat = 30
+    steps: PositiveInt | None = None
+    batch: PositiveInt = 32
+    accumulate: PositiveInt = 1
+    trainable: OneOrMore[str] = ["*"]
+
+    lr: PositiveFloat = 1e-3
+    schedule: Literal["cosine", "staircase", "constant"] = "cosine"
+    warmup: Share = 0
+    decay: float = Field(0.8, gt=0, le=1)
+    decay_samples: PositiveInt = 4_000_000
+    clip: PositiveFloat | None = 1.0
+    weight_decay: NonNegativeFloat = 0
+    penalty: NonNegativeFloat = 0
+    penalised: OneOrMore[str] = ["*.mixture.*.weight"]
+    max_skipped: PositiveInt = 20
+
+    metric: str | None = None
+    validate_every: PositiveInt | None = None
+    patience: PositiveInt | None = None
+    checkpoint_every: PositiveInt = 2000
+    log_every: PositiveInt = 20
+
+    zero: int = Field(0, ge=0, le=3)
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    sync_norm: bool | None = None
+
+    def rank_batch(self, ranks: int) -> int:
+        """Samples in one rank's forward pass."""
+        parts = ranks * self.accumulate
+        if self.batch % parts:
+            lower = self.batch // parts * parts
+            raise GatepoolError(
+                f"train.batch={self.batch} does not divide among {ranks} ranks x {self.accumulate} accumulation "
+                f"steps: use {some(size for size in (lower, lower + parts) if size)}"
+            )
+        if self.batch // self.accumulate < 2:
+            raise GatepoolError("BatchNorm needs at least 2 samples in a forward pass: raise train.batch")
+        return self.batch // parts
+
+
+class Config(Section):
+    data: str
+    out: str
+    seed: NonNegativeInt = 0
+    modalities: OneOrMore[str] | None = None
+    task: str = "classification"
+    kernels: Literal["auto", "triton", "reference"] = "auto"
+    eval_batch: PositiveInt = 128
+    input: InputConfig = InputConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    stages: list[dict[str, Any]] = []
+
+    def stage_settings(self) -> list[TrainConfig]:
+        """`train`, as each stage changes it."""
+        return [TrainConfig(**self.train.model_dump() | changes) for changes in self.stages or [{}]]

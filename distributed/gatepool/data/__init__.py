@@ -1,0 +1,1 @@
+"""Sources to shards, and shards to batches."""

@@ -1,0 +1,97 @@
+"""Labels to class ids. An id, once given, never changes."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatepool.data.sources.delimited import read_rows
+from gatepool.errors import GatepoolError, some
+from gatepool.files import read_text
+from gatepool.schema import Classes
+
+MAX_CLASSES = 100_000
+_HEADERS = ("name", "label", "class", "label_name", "class_name")
+
+
+def clean_label(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def label_number(label: str) -> int | None:
+    """The whole number that a label spells. Spreadsheets write 3 as 3.0 in a column that has blanks."""
+    match = re.fullmatch(r"([0-9]{1,30})(\.0+)?", label)
+    return int(match[1]) if match else None
+
+
+def assign_ids(classes: Classes, labels: Collection[str]) -> tuple[Classes, dict[str, int]]:
+    """The class list grown to cover `labels`, and each label's id."""
+    ids = {name: number for number, name in reversed(list(enumerate(classes.names)))}
+    new = sorted(set(labels) - ids.keys())
+    if not new:
+        return classes, ids
+    numbers = {label: number for label in labels if (number := label_number(label)) is not None}
+    if len(numbers) == len(labels) and (classes.numeric or classes.fixed or not classes.names):
+        return numbered(classes, max(numbers.values())), numbers
+    if classes.fixed:
+        raise GatepoolError(f"labels that are not in the class file: {some(map(repr, new))}")
+    if classes.numeric:
+        words = [repr(label) for label in new if label not in numbers]
+        raise GatepoolError(f"the dataset's labels are numbers, but these are not: {some(words)}")
+    _check_size(len(classes.names) + len(new))
+    ids |= {label: number for number, label in enumerate(new, len(classes.names))}
+    return Classes(names=classes.names + new), ids
+
+
+def numbered(classes: Classes, highest: int) -> Classes:
+    """The class list grown to hold the id `highest`."""
+    if classes.names and not (classes.numeric or classes.fixed):
+        raise GatepoolError("the dataset's labels are names, but these labels are class numbers")
+    if classes.fixed and highest >= len(classes.names):
+        raise GatepoolError(f"label {highest} is not in the class file, which ends at {len(classes.names) - 1}")
+    _check_size(highest + 1)
+    added = [str(number) for number in range(len(classes.names), highest + 1)]
+    return Classes(names=classes.names + added, numeric=True, fixed=classes.fixed)
+
+
+def translation(source: Classes, target: Classes) -> NDArray[np.int64]:
+    """`target`'s id for each class of `source`; an id past its end for a class that it lacks."""
+    own = np.arange(len(source.names))
+    shared = min(len(source.names), len(target.names))
+    if source.names[:shared] == target.names[:shared]:
+        return own
+    unnamed = [side for side in (source, target) if side.numeric and not side.fixed]
+    if unnamed and all(side.numeric or side.fixed for side in (source, target)):
+        return own
+    ids = {name: number for number, name in enumerate(target.names)}
+    return np.array([ids.get(name, len(target.names) + number) for number, name in enumerate(source.names)])
+
+
+def read_class_file(path: Path) -> Classes:
+    """A name on each line, or a table of ids and names."""
+    rows = [cells for _, cells in read_rows(path, lambda cells: len(cells) > 1 and cells[0].isdigit())]
+    if rows:
+        entries = [(label_number(cells[0]), clean_label(cells[1]) if cells[1:] else "") for cells in rows]
+    else:
+        lines = [clean_label(line.strip(',;"')) for line in read_text(path).splitlines()]
+        names = [line for line in lines if line]
+        has_header = path.suffix.lower() != ".txt" and names and names[0].lower() in _HEADERS
+        entries = list(enumerate(names[1:] if has_header else names))
+        if len(set(names)) < len(names):
+            raise GatepoolError(f"{path}: {next(n for n in names if names.count(n) > 1)!r} is listed twice")
+    by_id = {number: name for number, name in entries if number is not None}
+    if not entries or len(by_id) < len(entries):
+        raise GatepoolError(f"{path}: give a name on each line, or a distinct whole number and a name")
+    _check_size(max(by_id) + 1)
+    return Classes(names=[by_id.get(number) or str(number) for number in range(max(by_id) + 1)], fixed=True)
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise GatepoolError(
+            f"the labels make {count:,} classes, past the limit of {MAX_CLASSES:,}; "
+            "if they are codes and not class numbers, list them in a --classes file"
+        )

@@ -1,0 +1,76 @@
+"""`gatepool inspect`: what a dataset holds, and what is wrong with it."""
+
+from collections import defaultdict
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gatepool.data.dataset import Dataset, Split
+from gatepool.errors import some
+from gatepool.schema import SAMPLE_RATE
+
+
+def inspect(data: str | Path) -> dict[str, Any]:
+    dataset = Dataset(data)
+    manifest = dataset.manifest
+    splits = {name: dataset.stored(name) for name in manifest.splits}
+    counts = {name: split.index.class_counts(split.rows, len(manifest.classes.names)) for name, split in splits.items()}
+
+    problems = [f"left out: {reason}" for reason in manifest.skipped]
+    for split in splits.values():
+        problems += _split_problems(split)
+    for first, second in combinations(splits.values(), 2):
+        problems += _overlaps(first, second)
+    if "train" in counts:
+        untrained = np.flatnonzero((sum(counts.values()) > 0) & (counts["train"] == 0))
+        if len(untrained):
+            names = some(manifest.classes.names[number] for number in untrained)
+            problems.append(f"{len(untrained):,} classes occur only outside train, and count as misses: {names}")
+    spellings = defaultdict(set)
+    for name in manifest.classes.names if not manifest.classes.fixed else ():
+        spellings[name.casefold()].add(name)
+    problems += [
+        f"classes differ only in case: {some(sorted(names))}" for names in spellings.values() if len(names) > 1
+    ]
+
+    return {
+        "splits": {name: len(split) for name, split in splits.items()},
+        "held_out": len(dataset.split("val")) if dataset.holds_out else 0,
+        "shards": sum(len(split.shards) for split in splits.values()),
+        "bytes": sum(shard.size for entry in manifest.splits.values() for shard in entry.shards),
+        "modalities": {name: _modality(name, dataset, list(splits.values())) for name in manifest.modalities},
+        "classes": manifest.classes.names,
+        "most_labels": max(split.index.most_labels for split in splits.values()),
+        "unused_fields": manifest.unused_fields,
+        "problems": problems,
+    }
+
+
+def _modality(name: str, dataset: Dataset, splits: list[Split]) -> dict[str, Any]:
+    modality = dataset.manifest.modalities[name]
+    lengths = np.concatenate([split.index.locations(name).lengths for split in splits])
+    present = lengths[lengths > 0]
+    unit, scale = ("seconds", SAMPLE_RATE) if modality.kind == "sound" else ("frames", 1)
+    span = [round(float(value) / scale, 2) for value in np.percentile(present, [0, 50, 100])] if len(present) else []
+    return modality.model_dump(exclude_none=True) | {"samples": len(present), unit: span}
+
+
+def _split_problems(split: Split) -> list[str]:
+    problems = []
+    if unlabelled := len(split) - len(split.labelled()):
+        problems.append(f"{split.name}: {unlabelled:,} samples have no label, so train and eval leave them out")
+    occurrences = split.index.keys.value_counts()
+    if repeated := occurrences.field("values").filter(pc.greater(occurrences.field("counts"), 1)).to_pylist():
+        problems.append(f"{split.name}: {len(repeated):,} keys occur more than once: {some(repeated)}")
+    return problems
+
+
+def _overlaps(first: Split, second: Split) -> list[str]:
+    shared = np.flatnonzero(np.isin(second.index.groups, first.index.groups))
+    if not len(shared):
+        return []
+    keys = some(map(second.index.key, shared[:3]))
+    return [f"{len(shared):,} samples of {second.name} share a key or group with {first.name}, such as {keys}"]

@@ -1,0 +1,69 @@
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatepool.batch import Ragged
+from gatepool.data.index import Encoding, Integers
+from gatepool.data.readers.base import Draws, Reader, ShardFiles, spread
+from gatepool.data.readers.buffers import BufferRing
+
+_BARE = {Encoding.UINT8: np.uint8, Encoding.FLOAT16: np.float16, Encoding.FLOAT32: np.float32}
+
+
+class FeatureReader(Reader):
+    """Copies stored arrays straight into the batch. Bytes stay bytes, and the device gathers drawn frames."""
+
+    @property
+    def draws(self) -> int:
+        return self.config.features.frames
+
+    @property
+    def frame_bytes(self) -> int:
+        return 4 * (self.modality.width or 0)
+
+    @cached_property
+    def _ring(self) -> BufferRing:
+        return BufferRing(pinned=self.device.type == "cuda")
+
+    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Ragged:
+        stored = self.where.lengths[rows].astype(np.int64)
+        resample = draws is not None and self.config.features.resample and self.longest > 1
+        frames = max(1, int(stored.max())) if draws is None else min(self.longest, self.draws)
+        dtype = np.dtype(self.modality.dtype)
+        values = self._ring.take((len(rows), frames, self.modality.width or 0), dtype)
+
+        direct = (self.where.encodings[rows] == Encoding[dtype.name.upper()]) & (stored <= frames)
+        self._copy(files, rows, np.flatnonzero(direct), values)
+        picks = None
+        if draws is not None and (resample or stored.max() > frames):
+            picks = (draws * stored[:, None]).astype(np.int64) if resample else spread(stored, draws)
+        for sample in np.flatnonzero(~direct & (stored > 0)).tolist():
+            array = self._parse(files, sample, rows[sample])
+            if picks is not None and len(array) > frames:
+                array, picks[sample] = array[picks[sample]], np.arange(frames)
+            values[sample, : len(array)] = array
+        for sample in np.flatnonzero(stored < frames):
+            values[sample, stored[sample] :] = 0
+
+        if resample and picks is not None:
+            return Ragged(*map(self.to_device, (values, np.where(stored, self.draws, 0), picks)))
+        return Ragged(self.to_device(values), self.to_device(np.minimum(stored, frames)))
+
+    def _copy(self, files: ShardFiles, rows: Integers, samples: Integers, values: NDArray[Any]) -> None:
+        first = self.where.first[rows[samples]]
+        memory, stride = values.data.cast("B"), values[0].nbytes
+        ranges = zip(
+            samples.tolist(),
+            self.where.offsets[first].tolist(),
+            self.where.sizes[first].tolist(),
+            strict=True,
+        )
+        for sample, offset, size in ranges:
+            files.read_into(sample, offset, memory[sample * stride : sample * stride + size])
+
+    def _parse(self, files: ShardFiles, sample: int, row: int) -> NDArray[Any]:
+        file, encoding = self.whole_file(files, sample, row), Encoding(self.where.encodings[row])
+        array = np.load(file) if encoding == Encoding.NPY else np.frombuffer(file.getbuffer(), _BARE[encoding])
+        return np.reshape(array, (self.where.lengths[row], -1))

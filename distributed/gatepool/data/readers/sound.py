@@ -1,0 +1,44 @@
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from gatepool.batch import Ragged
+from gatepool.data.index import Encoding, Integers
+from gatepool.data.media import Clip, reading
+from gatepool.data.readers.base import Draws, Reader, ShardFiles
+from gatepool.data.readers.dali import HOP, MOST_ITEMS, WINDOW, Graph, log_mel_graph
+from gatepool.schema import SAMPLE_RATE
+
+
+class SoundReader(Reader):
+    """Log-mel frames of a drawn window in training, and of the whole sound otherwise."""
+
+    draws = 1
+    frame_bytes = 16  # The spectrogram behind the log-mel frames is the largest part.
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return log_mel_graph(self.config.sound.mels, self.device)
+
+    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Ragged:
+        stored = self.where.lengths[rows].astype(np.int64)
+        window = stored.max() if draws is None else min(self.longest, round(self.config.sound.seconds * SAMPLE_RATE))
+        lengths = np.minimum(stored, window)
+        starts = np.zeros_like(stored) if draws is None else (draws[:, 0] * (stored - lengths + 1)).astype(np.int64)
+
+        sounds = np.zeros((len(rows), max(window, WINDOW)), np.int16)
+        for sample in np.flatnonzero(lengths).tolist():
+            row, start, part = rows[sample], starts[sample], sounds[sample, : lengths[sample]]
+            if self.where.encodings[row] == Encoding.PCM:
+                offset = self.where.offsets[self.where.first[row]] + start * part.itemsize
+                files.read_into(sample, int(offset), part.data.cast("B"))
+            else:
+                with reading(self.split.describe(row)):
+                    part[:] = Clip(self.whole_file(files, sample, row), self.media).sound()[start:][: len(part)]
+
+        chunks = (sounds[start : start + MOST_ITEMS] for start in range(0, len(rows), MOST_ITEMS))
+        values = torch.cat([self._graph.run(sound=chunk) for chunk in chunks])
+        frames = Ragged(values, self.to_device(np.where(lengths, 1 + np.maximum(lengths - WINDOW, 0) // HOP, 0)))
+        values.masked_fill_(~frames.mask[..., None], 0)
+        return frames

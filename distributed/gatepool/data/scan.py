@@ -1,0 +1,177 @@
+"""Reads the headers of a WebDataset tar, anyone's, into the rows of an index."""
+
+import json
+import math
+import re
+import tarfile
+import wave
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from gatepool.data.classes import clean_label
+from gatepool.data.index import MODALITY_COLUMNS, SAMPLE_COLUMNS, Encoding
+from gatepool.data.manifest import merge_modality
+from gatepool.data.media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip, reading
+from gatepool.data.splits import group_hash
+from gatepool.errors import GatepoolError
+from gatepool.schema import SAMPLE_RATE, MediaSettings, Modality
+
+# WebDataset's rule: the key ends at the first dot of the file name.
+_MEMBER = re.compile(r"(?P<key>(?:.*/)?[^./]+)\.(?P<field>[^/]+)")
+_FRAME = re.compile(r"(?P<name>.*?)(?:(?:^|[._-])(?P<number>\d+))?")
+_LABEL_FIELDS = ("labels.json", "cls")
+_PICTURES, _SOUND = Modality(kind="pictures"), Modality(kind="sound")
+
+
+@dataclass
+class Scan:
+    """What one tar holds."""
+
+    path: Path
+    table: pa.Table = None
+    modalities: dict[str, Modality] = field(default_factory=dict)
+    unused_fields: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Entry:
+    """One modality of one sample."""
+
+    modality: Modality
+    length: int
+    encoding: Encoding
+    offsets: list[int]
+    sizes: list[int]
+
+
+def scan_shard(path: Path, media: MediaSettings) -> Scan:
+    scan, rows = Scan(path), []
+    try:
+        with tarfile.open(path, "r:") as tar:
+            for key, members in groupby(_members(tar), key=lambda member: member[0]):
+                rows.append(_row(scan, tar, unquote(key), [member[1:] for member in members], media))
+            _check_end(tar)
+    except tarfile.TarError as error:
+        raise GatepoolError(f"{path}: not a whole tar file ({error})") from error
+    columns = SAMPLE_COLUMNS | {
+        f"{name}/{part}": kind for name in scan.modalities for part, kind in MODALITY_COLUMNS.items()
+    }
+    scan.table = pa.Table.from_pylist([row for row in rows if row], pa.schema(columns))
+    return scan
+
+
+def _members(tar: tarfile.TarFile) -> Iterator[tuple[str, str, tarfile.TarInfo]]:
+    for info in tar:
+        match = _MEMBER.fullmatch(info.name)
+        if info.isfile() and match and not re.match(r"__[^/]*__(/|$)", info.name):
+            yield match["key"], match["field"].lower(), info
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
+    """`tarfile` takes a cut or damaged header for the end of the archive."""
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise tarfile.ReadError(f"it is cut short or damaged at byte {tar.offset:,}")
+
+
+def _row(
+    scan: Scan,
+    tar: tarfile.TarFile,
+    key: str,
+    members: list[tuple[str, tarfile.TarInfo]],
+    media: MediaSettings,
+) -> dict[str, Any] | None:
+    origin = f"{scan.path}, sample {key!r}"
+    row: dict[str, Any] = {"key": key, "group": group_hash(key)}
+    entries: dict[str, _Entry] = {}
+    frames: dict[str, list[tuple[int, tarfile.TarInfo]]] = {}
+    if len({name for name, _ in members}) < len(members):
+        raise GatepoolError(f"{scan.path.name}: two samples have the key {key!r}")
+    for name, info in members:
+        stem, _, suffix = name.rpartition(".")
+        if f".{suffix}" in IMAGE_SUFFIXES and (frame := _FRAME.fullmatch(stem)):
+            modality = frame["name"] or ("video" if frame["number"] else "image")
+            frames.setdefault(modality, []).append((int(frame["number"] or 0), info))
+            continue
+        file = tar.extractfile(info)
+        assert file is not None
+        with reading(f"{origin}, {name}"):
+            if name in _LABEL_FIELDS:
+                row["labels"] = _labels(file.read().decode("utf-8-sig"), name)
+            elif name == "group.txt":
+                row["group"] = group_hash(file.read().decode())
+            elif suffix == "npy":
+                entries[stem or "features"] = _array(file, info)
+            elif f".{suffix}" in VIDEO_SUFFIXES | AUDIO_SUFFIXES:
+                # A sound file beside a video takes the place of the video's own sound.
+                found = _container(file, info, stem, media)
+                entries = entries | found if f".{suffix}" in AUDIO_SUFFIXES else found | entries
+            else:
+                scan.unused_fields.add(name)
+    for name, numbered in frames.items():
+        infos = [info for _, info in sorted(numbered, key=lambda frame: frame[0])]
+        offsets, sizes = [info.offset_data for info in infos], [info.size for info in infos]
+        entries[name] = _Entry(_PICTURES, len(infos), Encoding.IMAGE, offsets, sizes)
+
+    if not entries:
+        if "labels" in row and scan.modalities:
+            raise GatepoolError(f"{origin} has labels and no data beside them: sort the tar by name")
+        return None
+    for name, entry in entries.items():
+        name = name.replace(".", "_")
+        merge_modality(scan.modalities, name, entry.modality, origin)
+        row |= {f"{name}/{part}": getattr(entry, part) for part in MODALITY_COLUMNS}
+    return row
+
+
+def _labels(text: str, name: str) -> list[str]:
+    value = [text] if name == "cls" else json.loads(text)
+    labels = value if isinstance(value, list) else [value]
+    if not all(type(label) in (int, str) for label in labels):
+        raise ValueError("labels are a list of class numbers or names")
+    distinct = list(dict.fromkeys(clean_label(str(label)) for label in labels))
+    if len(labels) > 2 and set(distinct) <= {"0", "1"}:
+        raise ValueError("this looks like a vector of flags; list the numbers of the classes instead")
+    return distinct
+
+
+def _array(file: IO[bytes], info: tarfile.TarInfo) -> _Entry:
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(file)
+    if dtype.kind not in "biuf" or len(shape) > 2 or 0 in shape[-1:]:
+        raise ValueError(f"features are numbers, [width] or [frames, width], not {dtype} {list(shape)}")
+    header, size = file.tell(), math.prod(shape) * dtype.itemsize
+    if header + size > info.size:
+        raise ValueError("the array is cut short")
+    held_as = dtype.name if dtype.name in ("uint8", "float16") else "float32"
+    modality = Modality(kind="features", width=math.prod(shape[-1:]), dtype=held_as)
+    length = math.prod(shape[:-1])
+    if fortran_order or dtype != held_as:
+        return _Entry(modality, length, Encoding.NPY, [info.offset_data], [info.size])
+    return _Entry(modality, length, Encoding[held_as.upper()], [info.offset_data + header], [size])
+
+
+def _container(file: IO[bytes], info: tarfile.TarInfo, stem: str, media: MediaSettings) -> dict[str, _Entry]:
+    with suppress(wave.Error, EOFError), wave.open(file) as sound:
+        if sound.getparams()[:3] == (1, 2, SAMPLE_RATE):
+            length = min(sound.getnframes(), (info.size - file.tell()) // 2)
+            start = info.offset_data + file.tell()
+            return {stem or "audio": _Entry(_SOUND, length, Encoding.PCM, [start], [2 * length])}
+    clip, extent = Clip(file, media), (Encoding.CONTAINER, [info.offset_data], [info.size])
+    entries = {}
+    if clip.frame_count:
+        entries[stem or "video"] = _Entry(_PICTURES, clip.frame_count, *extent)
+    if clip.sound_length:
+        beside = f"{stem}_audio" if clip.frame_count and stem not in ("", "video") else "audio"
+        name = beside if clip.frame_count else stem or "audio"
+        entries[name] = _Entry(_SOUND, clip.sound_length, *extent)
+    return entries

@@ -1,0 +1,48 @@
+"""A folder for each class: ROOT/CLASS/file, or ROOT/SPLIT/CLASS/file."""
+
+import logging
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from gatepool.data.classes import clean_label
+from gatepool.data.sources.item import SUFFIXES, FileItem
+from gatepool.data.splits import usual_split
+from gatepool.errors import GatepoolError, some
+
+log = logging.getLogger(__name__)
+
+
+def list_files(root: Path, suffixes: Collection[str] | None = None) -> list[Path]:
+    """The files below `root`, sorted, without those that operating systems hide there."""
+    found = []
+    for folder, folders, names in os.walk(root, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if suffixes is None or path.suffix.lower() in suffixes)
+
+
+def read_class_folders(root: Path, files: list[Path], split: str | None) -> dict[str, list[FileItem]]:
+    media = [path.relative_to(root) for path in files if path.suffix.lower() in SUFFIXES]
+    tables = [path for path in files if path.suffix.lower() in (".csv", ".tsv")]
+    hint = f"; to use a table, pack {tables[0]}" if tables else ""
+    if not media:
+        raise GatepoolError(f"{root}: found no videos, images, sounds, arrays or TFRecords{hint}")
+    has_splits = all(usual_split(path.parts[0]) for path in media)
+    if has_splits and split:
+        raise GatepoolError(f"{root} has a folder for each split, so leave out --split")
+
+    splits: dict[str, list[FileItem]] = {}
+    for path in media:
+        folders = path.parent.parts[has_splits:]
+        name = (usual_split(path.parts[0]) if has_splits else split) or "train"
+        if not folders and name == "train":
+            raise GatepoolError(f"{root / path} is in no class folder{hint}")
+        labels = [clean_label(folders[0])] if folders else None
+        splits.setdefault(name, []).append(FileItem(root / path, path.as_posix(), labels))
+    classes = {label for item in splits.get("train", []) for label in item.labels or []}
+    if len(classes) == 1:
+        raise GatepoolError(f"{root}: every training file is in the one class folder {classes.pop()!r}{hint}")
+    if others := [path.relative_to(root) for path in files if path.suffix.lower() not in SUFFIXES]:
+        log.warning("left out files of other types: %s", some(others))
+    return splits

@@ -1,0 +1,50 @@
+"""Split names, and the part of `train` that stands in where a dataset has no validation split."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatepool.errors import GatepoolError
+
+HELD_OUT_SHARE = 0.1
+_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def split_name(text: str) -> str:
+    name = text.strip().lower()
+    if not re.fullmatch(r"\w[\w-]{0,63}", name):
+        raise GatepoolError(f"{text!r} cannot name a split: use letters, digits, '-' and '_'")
+    return _SPELLINGS.get(name, name)
+
+
+def usual_split(word: str) -> str | None:
+    return _SPELLINGS.get(word.lower())
+
+
+def split_of_shard(path: Path, root: Path) -> str:
+    """The split named by a folder below `root`, by the file or by `root`, in that order; else `train`."""
+    # YouTube-8M appends two characters of any kind, as in `trainAb.tfrecord`.
+    words = [path.stem[:-2], *re.findall(r"[a-zA-Z]+", path.name)]
+    candidates = [*path.relative_to(root).parent.parts, *words, root.name]
+    return next(filter(None, map(usual_split, candidates)), "train")
+
+
+def group_hash(group: str) -> int:
+    return int.from_bytes(hashlib.blake2b(group.encode(), digest_size=8).digest(), "little")
+
+
+def held_out(groups: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Mark whole groups, lowest hash first, up to a tenth of the samples and never all of them."""
+    if not len(groups):
+        return np.zeros(0, bool)
+    last = max(1, round(len(groups) * HELD_OUT_SHARE)) - 1
+    boundary = np.partition(groups, last)[last]
+    marked: NDArray[np.bool_] = groups <= boundary if boundary < groups.max() else groups < boundary
+    return marked

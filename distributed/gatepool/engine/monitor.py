@@ -1,0 +1,88 @@
+"""The progress bar, metrics.jsonl and TensorBoard."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from gatepool.engine.run import METRICS_FILE, TENSORBOARD
+from gatepool.files import write_text
+from gatepool.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+
+class Stopwatch:
+    """Throughput, and the share of the time spent waiting for data, since the last lap."""
+
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self._start, self._waited = time.perf_counter(), 0.0
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._waited += time.perf_counter() - start
+
+    def lap(self, samples: int) -> dict[str, float]:
+        elapsed, waited = time.perf_counter() - self._start, self._waited
+        self.restart()
+        return {"samples_per_s": samples / elapsed, "data_wait": waited / elapsed}
+
+
+class Monitor:
+    """Records a run from step `start` on. Only an `active` one, which is rank 0's, shows or writes anything."""
+
+    def __init__(self, run: Path, start: int, active: bool) -> None:
+        self._path, self._active = run / METRICS_FILE, active
+        self._bar = progress_bar("", 0, disable=True)
+        if active:
+            write_text(self._path, "".join(self._lines_up_to(start)))
+            self._board = SummaryWriter(str(run / TENSORBOARD), purge_step=start + 1)
+
+    def begin_stage(self, title: str, done: int, total: int) -> None:
+        self._bar.close()
+        self._bar = progress_bar(title, total, initial=done, unit="step", disable=not self._active)
+
+    def advance(self) -> None:
+        self._bar.update()
+
+    def training(self, step: int, values: dict[str, float]) -> None:
+        self._record("train", step, values)
+        summary = "loss {loss:.4g}, {samples_per_s:,.0f} samples/s, data wait {data_wait:.0%}"
+        self._bar.set_postfix_str(summary.format_map(values), refresh=False)
+
+    def validation(self, step: int, metrics: dict[str, float], is_best: bool) -> None:
+        self._record("val", step, metrics)
+        scores = "  ".join(f"{name} {value:.4f}" for name, value in metrics.items() if name != "count")
+        log.info("step %d: val %s%s", step, scores, "  (best)" if is_best else "")
+
+    def close(self) -> None:
+        self._bar.close()
+        if self._active:
+            self._board.close()
+
+    def _record(self, split: str, step: int, values: dict[str, float]) -> None:
+        if not self._active:
+            return
+        finite: dict[str, Any] = {name: value if math.isfinite(value) else None for name, value in values.items()}
+        with self._path.open("a") as file:
+            file.write(json.dumps({"step": step, "split": split, **finite}) + "\n")
+        for name, value in values.items():
+            self._board.add_scalar(f"{split}/{name}", value, step)
+
+    def _lines_up_to(self, step: int) -> Iterator[str]:
+        """Steps after the checkpoint are about to run again, and a kill may have cut the last line."""
+        for line in self._path.read_text().splitlines() if self._path.exists() else ():
+            with suppress(json.JSONDecodeError):
+                if json.loads(line)["step"] <= step:
+                    yield line + "\n"

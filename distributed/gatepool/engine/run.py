@@ -1,0 +1,68 @@
+"""A run folder: what was trained, on what, and with which settings."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from gatepool.config import Config, to_yaml
+from gatepool.errors import GatepoolError, some
+from gatepool.files import Document, write_text
+from gatepool.schema import Schema
+
+RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.yaml", "metrics.jsonl"
+CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
+_LIBRARIES = ("gatepool", "torch", "triton", "deepspeed", "webdataset", "nvidia-dali-cuda130", "av")
+# A resumed run may change these, and `train.*` but for its metric and what it trains.
+_FREE = ("data", "out", "kernels", "eval_batch", "stages", "train.")
+_FIXED = ("train.metric", "train.trainable")
+
+
+class Run(Document):
+    config: Config
+    data_schema: Schema
+    data_fingerprint: str
+    versions: dict[str, str] = {}
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        if not (folder / RUN_FILE).is_file():
+            raise GatepoolError(f"{folder} is not a run: it has no {RUN_FILE}")
+        return cls.read(folder / RUN_FILE)
+
+    def store(self, folder: Path) -> None:
+        self.versions = {name: version(name) for name in _LIBRARIES}
+        self.write(folder / RUN_FILE)
+        write_text(folder / CONFIG_FILE, to_yaml(self.config))
+
+    def changes(self, config: Config, fingerprint: str) -> list[str]:
+        """What continuing under `config` would change. Refuses what would make it another run."""
+        if fingerprint != self.data_fingerprint:
+            raise GatepoolError(
+                f"{config.out} was trained on {self.config.data}, and {config.data} holds other samples: "
+                "choose a new out="
+            )
+        before, after = _flat(self.config.model_dump()), _flat(config.model_dump())
+        changed = {
+            key: f"{key} {before.get(key)} -> {after.get(key)}"
+            for key in before | after
+            if before.get(key) != after.get(key) and key not in ("data", "out")
+        }
+        if fixed := [text for key, text in changed.items() if key in _FIXED or not key.startswith(_FREE)]:
+            raise GatepoolError(f"{config.out} cannot continue with {some(fixed)}: choose a new out=")
+        return list(changed.values())
+
+
+def refuse_foreign_files(folder: Path) -> None:
+    if folder.is_file():
+        raise GatepoolError(f"{folder} is a file; a run is a folder")
+    if not (folder / RUN_FILE).exists():
+        for name in (CONFIG_FILE, METRICS_FILE, CHECKPOINTS, TENSORBOARD):
+            if (folder / name).exists():
+                raise GatepoolError(f"{folder} is not a run, and training would overwrite its {name}")
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat

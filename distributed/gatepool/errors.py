@@ -1,0 +1,20 @@
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GatepoolError(Exception):
+    """A problem that the user can mend. Its message is one line that names the thing and the cause."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> GatepoolError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    known = list(known)
+    nearest = get_close_matches(name, known, n=1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {some(known, 12)}"
+    return GatepoolError(f"unknown {kind} {name!r}: {hint}")
+
+
+def some(items: Iterable[object], most: int = 3) -> str:
+    """The first few items, for a message."""
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

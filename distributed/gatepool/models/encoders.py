@@ -1,0 +1,77 @@
+"""Small trainable encoders. Each is built as `Encoder(modality, config)`, has a `width`, and maps `Ragged` to
+`Ragged` frames of that width, whatever the padding."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from gatepool.batch import Ragged
+from gatepool.config import Config
+from gatepool.models.norm import BatchNorm
+from gatepool.schema import Kind, Modality
+
+_EVALUATION_CHUNK = 256
+
+
+class PictureEncoder(nn.Module):
+    """Four strided convolutions and a mean over the picture: one vector a frame."""
+
+    def __init__(self, modality: Modality, config: Config) -> None:
+        super().__init__()
+        self.width = config.model.encoder_width
+        widths = [3, *(max(4, self.width // shrink) for shrink in (8, 4, 2)), self.width]
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(
+                before,
+                after,
+                4 if first else 3,
+                stride=4 if first else 2,
+                padding=0 if first else 1,
+                bias=False,
+            )
+            for first, before, after in zip((True, False, False, False), widths, widths[1:], strict=False)
+        )
+        self.norms = nn.ModuleList(BatchNorm(width, config.model) for width in widths[1:])
+
+    def forward(self, pictures: Ragged) -> Ragged:
+        flat, mask = pictures.values.flatten(0, 1), pictures.mask.flatten()
+        # Without batch statistics frames are independent, so a long video need not be held all at once.
+        size = len(flat) if self.training else _EVALUATION_CHUNK
+        frames = torch.cat([self._encode(*chunk) for chunk in zip(flat.split(size), mask.split(size), strict=True)])
+        return Ragged(frames.unflatten(0, pictures.mask.shape), pictures.lengths)
+
+    def _encode(self, pixels: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        x = pixels / 127.5 - 1
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            x = convolution(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+            x = F.relu(norm(x, present[:, None, None].expand(x.shape[:-1])))
+        return x.mean((1, 2))
+
+
+class SoundEncoder(nn.Module):
+    """Convolutions along time on log-mel frames: 25 vectors a second, each hearing about 0.6 seconds."""
+
+    def __init__(self, modality: Modality, config: Config) -> None:
+        super().__init__()
+        self.width, mels = config.model.encoder_width, config.input.sound.mels
+        self.input_norm = BatchNorm(mels, config.model)
+        shapes = [(mels, 2, 1), (self.width, 2, 1), (self.width, 1, 1), (self.width, 1, 2)]
+        self.convolutions = nn.ModuleList(
+            nn.Conv1d(before, self.width, 5, stride, padding=2 * dilation, dilation=dilation, bias=False)
+            for before, stride, dilation in shapes
+        )
+        self.norms = nn.ModuleList(BatchNorm(self.width, config.model) for _ in shapes)
+
+    def forward(self, sound: Ragged) -> Ragged:
+        x = sound._replace(values=self.input_norm(sound.values, sound.mask))
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            assert isinstance(convolution, nn.Conv1d)
+            # Zeros past the end, as the convolution itself would pad a sound that stood alone.
+            values = convolution((x.values * x.mask[..., None]).mT).mT
+            x = Ragged(values, -(-x.lengths // convolution.stride[0]))
+            x = x._replace(values=F.relu(norm(values, x.mask)))
+        return x
+
+
+ENCODERS: dict[str, type[nn.Module]] = {"picture-cnn": PictureEncoder, "sound-cnn": SoundEncoder}
+DEFAULT_ENCODERS: dict[Kind, str] = {"pictures": "picture-cnn", "sound": "sound-cnn"}

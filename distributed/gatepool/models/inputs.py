@@ -1,0 +1,49 @@
+import torch
+from torch import nn
+
+from gatepool.batch import Ragged
+from gatepool.config import Config
+from gatepool.errors import unknown
+from gatepool.models.encoders import DEFAULT_ENCODERS, ENCODERS
+from gatepool.models.features import prepare_features
+from gatepool.plugins import resolve
+from gatepool.schema import Schema
+
+
+def slot(modality: str) -> str:
+    """A modality's key in a ModuleDict, where a bare name such as `type` would clash with an attribute."""
+    return f"of_{modality}"
+
+
+class Inputs(nn.Module):
+    """Every modality, raw or stored, to frames of floats. Each branch runs for every batch, present or not."""
+
+    def __init__(self, schema: Schema, config: Config) -> None:
+        super().__init__()
+        for name in config.model.encoders.keys() - schema.modalities.keys():
+            raise unknown("modality in model.encoders", name, schema.modalities)
+        self._stored = [name for name, modality in schema.modalities.items() if modality.kind == "features"]
+        self._feature_norm, self._dropout = config.model.feature_norm, config.model.modality_dropout
+        self.encoders = nn.ModuleDict()
+        self.widths: dict[str, int] = {}
+        for name, modality in schema.modalities.items():
+            if encoder_name := config.model.encoders.get(name, DEFAULT_ENCODERS.get(modality.kind)):
+                encoder = resolve("encoder", encoder_name, ENCODERS, nn.Module)(modality, config)
+                self.encoders[slot(name)], self.widths[name] = encoder, encoder.width
+            else:
+                self.widths[name] = modality.width or 0
+
+    def forward(self, inputs: dict[str, Ragged]) -> dict[str, Ragged]:
+        frames = inputs | prepare_features({name: inputs[name] for name in self._stored}, self._feature_norm)
+        frames = {
+            name: self.encoders[slot(name)](frames[name]) if slot(name) in self.encoders else frames[name]
+            for name in self.widths
+        }
+        return self._drop_modalities(frames) if self.training and self._dropout else frames
+
+    def _drop_modalities(self, frames: dict[str, Ragged]) -> dict[str, Ragged]:
+        """Hide modalities at random, but never all that a sample has."""
+        lengths = torch.stack([ragged.lengths for ragged in frames.values()])
+        kept = lengths * (torch.rand(lengths.shape, device=lengths.device) >= self._dropout)
+        lengths = kept.where(kept.any(0), lengths)
+        return {name: frames[name]._replace(lengths=own) for name, own in zip(frames, lengths, strict=True)}

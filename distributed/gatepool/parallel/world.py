@@ -1,0 +1,16 @@
+import os
+
+import torch.distributed as dist
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def local_world_size() -> int:
+    """Ranks that share this machine's cores."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))

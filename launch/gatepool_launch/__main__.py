@@ -1,0 +1,3 @@
+from gatepool_launch.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,54 @@
+"""The `gatepool` program: results on stdout, logs on stderr, and one line for an error."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from gatepool import GatepoolError
+from gatepool_launch.commands import parse
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(sys.argv[1:] if arguments is None else arguments)
+    first_rank = os.environ.get("RANK", "0") == "0"
+    logger = logging.getLogger("gatepool")
+    logger.handlers, logger.propagate = [_AboveProgressBar()], False
+    logger.setLevel(logging.INFO if first_rank else logging.ERROR)
+    try:
+        with _stdout_to_stderr():
+            result = options.run(options)
+    except (GatepoolError, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print("gatepool: error:", " ".join(str(cause).splitlines()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("gatepool: interrupted", file=sys.stderr)
+        return 130
+    if first_rank:
+        print(json.dumps(result) if options.json else options.show(result))
+    return 0
+
+
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """DeepSpeed, gloo and DALI print to stdout, some of them from C++."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,48 @@
+"""Results as text for a terminal."""
+
+from typing import Any
+
+from gatepool.errors import some
+
+Result = dict[str, Any]
+
+
+def table(result: Result) -> str:
+    width = max(map(len, result), default=0)
+    return "\n".join(
+        f"{name:<{width}}  {value:.4f}" if isinstance(value, float) else f"{name:<{width}}  {value}"
+        for name, value in result.items()
+    )
+
+
+def dataset(result: Result) -> str:
+    rows = {"splits": ", ".join(f"{name} {count:,}" for name, count in result["splits"].items())}
+    if result["held_out"]:
+        rows["splits"] += f" ({result['held_out']:,} of train are held out for validation)"
+    rows["shards"] = f"{result['shards']:,}, {result['bytes'] / 1e6:,.1f} MB"
+    for name, modality in result["modalities"].items():
+        unit = "seconds" if "seconds" in modality else "frames"
+        span = " to ".join(dict.fromkeys(f"{length:g}" for length in modality[unit][::2]))
+        kind = f"{modality['width']} x {modality['dtype']}" if "width" in modality else modality["kind"]
+        rows[f"modality {name}"] = f"{kind}, {span} {unit}, in {modality['samples']:,} samples"
+    rows["classes"] = (
+        f"{len(result['classes']):,}, up to {result['most_labels']} a sample: {some(result['classes'], 8)}"
+    )
+    if result["unused_fields"]:
+        rows["unused fields"] = some(result["unused_fields"], 8)
+    return "\n".join([table(rows), *(f"problem: {problem}" for problem in result["problems"])])
+
+
+def predictions(result: Result) -> str:
+    return "\n".join(
+        f"{each['input']}: " + ", ".join(f"{label['label']} {label['score']:.3f}" for label in each["labels"])
+        for each in result["predictions"]
+    )
+
+
+def recipes(result: Result) -> str:
+    return table(result["summaries"])
+
+
+def demo(result: Result) -> str:
+    return f"On the test clips:\n{table(result['test'])}\n\n{predictions(result)}"
