@@ -1,5 +1,6 @@
-"""Triton kernels for learnable pooling and gating, each with a plain-torch reference."""
+"""Triton kernels for learnable pooling, gating and their training, each with a plain-torch reference."""
 
+from gatepool_kernels.adam import AdamState, AdamStep, Factors, adam_update, square_norm
 from gatepool_kernels.backend import Backend, backend_for, use_backend
 from gatepool_kernels.batch_norm import Norm, batch_norm
 from gatepool_kernels.context_gate import context_gate
@@ -7,12 +8,17 @@ from gatepool_kernels.mixture import mixture
 from gatepool_kernels.netvlad import netvlad
 
 __all__ = [
+    "AdamState",
+    "AdamStep",
     "Backend",
+    "Factors",
     "Norm",
+    "adam_update",
     "backend_for",
     "batch_norm",
     "context_gate",
     "mixture",
     "netvlad",
+    "square_norm",
     "use_backend",
 ]

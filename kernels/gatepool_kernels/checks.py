@@ -26,6 +26,11 @@ def check_tensor(name: str, tensor: Tensor, shape: tuple[int, ...], device: torc
         raise ValueError(f"{name} must be on {device} with the other arguments, not on {tensor.device}")
 
 
+def check_dtype(name: str, tensor: Tensor, dtype: torch.dtype) -> None:
+    if tensor.dtype != dtype:
+        raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}")
+
+
 def check_floats(name: str, tensor: Tensor, shape: tuple[int, ...], device: torch.device) -> None:
     check_tensor(name, tensor, shape, device)
     if not tensor.is_floating_point():

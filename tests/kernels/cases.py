@@ -95,6 +95,20 @@ def assert_identical(first, second):
     assert not different, different
 
 
+def sliced(tensor):
+    """The same values, as columns of a wider tensor."""
+    filler = torch.full_like(tensor[..., :3], 99)
+    return torch.cat([filler, tensor, filler], -1)[..., filler.shape[-1] : -filler.shape[-1]]
+
+
+def spaced(tensor):
+    return torch.stack([tensor, torch.full_like(tensor, 99)], -1)[..., 0]
+
+
+def transposed(tensor):
+    return tensor.transpose(0, -1).contiguous().transpose(0, -1)
+
+
 def sampler(seed):
     generator = torch.Generator().manual_seed(seed)
     return lambda *shape: torch.randn(shape, generator=generator)

@@ -21,6 +21,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import gatepool_kernels
+from tests.kernels.adam_cases import adam_case
 from tests.kernels.cases import gate_case, mixture_case, netvlad_case
 
 
@@ -38,6 +39,24 @@ def workloads(batch, frames):
     yield "class gate", gate_case((batch, 3862)), None
     yield "two experts", mixture_case(batch, 2, 3862, torch.bfloat16), None
     yield "many experts", mixture_case(batch, 16, 400), None
+
+
+def updates(batch):
+    """Named optimiser cases. The wide projection has fewer rows than in the model, which changes only a bound."""
+    half = torch.bfloat16
+    yield "wide projection", adam_case((2048, 1024), batch, half, copy=half)
+    yield "expert gates", adam_case((64, 11586), batch, half, copy=half, penalty=0.1)
+    yield "odd factors", adam_case((37, 75), batch, torch.float16, copy=torch.float16, penalty=0.1)
+    yield "float32 factors", adam_case((262, 128), batch, penalty=0.1)
+    yield "stored gradient", adam_case((batch,), None, half, copy=half)
+    yield "partition", adam_case((batch,), None, penalty=0.1, offset=1)
+
+
+def calls(batch, frames):
+    for name, case, autocast in workloads(batch, frames):
+        yield name, partial(case.actual, "cpu", autocast=autocast)
+    for name, case in updates(batch):
+        yield name, partial(case.actual, "cpu")
 
 
 def kernel_names():
@@ -62,6 +81,9 @@ def resources(kernel):
         "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
         "shared": kernel.metadata.shared + int(usage["SHARED"]),
         "atomics": len(re.findall(r"\b(?:atom|red)\.", kernel.asm["ptx"])),
+        "tensor_cores": "mma." in kernel.asm["ptx"] or "wgmma" in kernel.asm["ptx"],
+        "prefetches": "cp.async" in kernel.asm["ptx"],
+        "vector_stores": bool(re.search(r"st\.global\.v4", kernel.asm["ptx"])),
     }
 
 
@@ -77,8 +99,8 @@ def main(capability):
 
     def build(batch, frames):
         """The kernels that these sizes need, and that no earlier call built."""
-        for name, case, autocast in workloads(batch, frames):
-            case.actual("cpu", autocast=autocast)
+        for name, call in calls(batch, frames):
+            call()
             while launched:
                 kernel = launched.pop(0)
                 if kernel.hash not in seen:

@@ -4,7 +4,16 @@ import pytest
 import torch
 
 from gatepool_kernels import backend_for, use_backend
-from tests.kernels.cases import assert_close, assert_identical, gate_case, mixture_case, netvlad_case
+from tests.kernels.cases import (
+    assert_close,
+    assert_identical,
+    gate_case,
+    mixture_case,
+    netvlad_case,
+    sliced,
+    spaced,
+    transposed,
+)
 
 CASES = {
     "netvlad": netvlad_case([40, 0, 17], 40, 37, 5),
@@ -12,20 +21,6 @@ CASES = {
     "mixture": mixture_case(3, 2, 70),
 }
 each_operation = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-
-
-def sliced(tensor):
-    """The same values, as columns of a wider tensor."""
-    filler = torch.full_like(tensor[..., :3], 99)
-    return torch.cat([filler, tensor, filler], -1)[..., filler.shape[-1] : -filler.shape[-1]]
-
-
-def spaced(tensor):
-    return torch.stack([tensor, torch.full_like(tensor, 99)], -1)[..., 0]
-
-
-def transposed(tensor):
-    return tensor.transpose(0, -1).contiguous().transpose(0, -1)
 
 
 def test_triton_is_the_default_on_a_gpu_only():

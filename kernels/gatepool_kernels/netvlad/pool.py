@@ -15,6 +15,7 @@ from gatepool_kernels.batch_norm.statistics import Statistics, statistics
 from gatepool_kernels.netvlad.assign import assign, assign_backward
 from gatepool_kernels.netvlad.descriptor import Norms, Residuals, describe, describe_backward
 from gatepool_kernels.netvlad.fold import fold, fold_backward
+from gatepool_kernels.products import product_in_float32
 
 
 class Parameters(NamedTuple):
@@ -78,7 +79,7 @@ def pool_backward(d_out: Tensor, saved: Activations, params: Parameters, logit_n
     # A shift cancels under batch statistics, though not within one rank's part of the batch.
     shift_cancels = logit_norm.training and logit_norm.sum_over_ranks is None
     d_shift = None if shift_cancels else d_logits.sum(0, dtype=torch.float32)
-    d_folded = _product_in_float32(d_logits.T, standard.flatten(0, 1))
+    d_folded = product_in_float32(d_logits.T, standard.flatten(0, 1))
     d_assignment, d_centres, d_frame_affine = fold_backward(
         d_folded, d_shift, d_residual_terms, params.assignment, params.gamma, params.beta
     )
@@ -88,10 +89,3 @@ def pool_backward(d_out: Tensor, saved: Activations, params: Parameters, logit_n
         d_standard = assignments @ d_sums
         d_standard.flatten(0, 1).addmm_(d_logits, folded)
     return Gradients(d_standard, d_assignment, d_centres, d_frame_affine, d_logit_affine)
-
-
-def _product_in_float32(a: Tensor, b: Tensor) -> Tensor:
-    """For a sum over every frame of the batch, which cuBLAS splits and would merge in half precision."""
-    if a.is_cuda and a.dtype != torch.float32 and a.numel() > 0:
-        return torch.mm(a, b, out_dtype=torch.float32)
-    return a.float() @ b.float()
