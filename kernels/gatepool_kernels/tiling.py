@@ -6,7 +6,7 @@ rows leave as one partial sum a program, to be added afterwards. The division de
 alone, so every sum is taken in the same order on every run.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -27,6 +27,8 @@ class Tiling:
     extent: int
     width: int
     cols: int
+    depth: int = 1
+    """How many times the usual number of rows a tile has, for the same number of threads."""
 
     @classmethod
     def strips(cls, groups: int, extent: int, width: int) -> Self:
@@ -38,9 +40,13 @@ class Tiling:
         """For kernels that reduce along a row, and hold it in registers to read it once."""
         return cls(groups, extent, width, covering(width))
 
+    def reading(self, dtype: torch.dtype) -> Self:
+        """Bytes arrive so fast that the loop's own instructions would be the limit, so their tiles are deeper."""
+        return replace(self, depth=2) if dtype == torch.uint8 and self.width % 8 == 0 else self
+
     @property
     def rows(self) -> int:
-        return max(TILE_ELEMENTS // self.cols, 1)
+        return max(TILE_ELEMENTS * self.depth // self.cols, 1)
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -54,7 +60,7 @@ class Tiling:
     def constants(self) -> dict[str, int]:
         """All that a kernel is compiled for: nothing here depends on `groups` or `extent`."""
         # Rows that are not aligned for vector loads cost an address for each element, so threads take fewer.
-        per_thread = 16 if self.width % 8 == 0 else 8
+        per_thread = 16 * self.depth if self.width % 8 == 0 else 8
         warps = min(self.rows * self.cols // (32 * per_thread), MAX_WARPS)
         return {"WIDTH": self.width, "ROWS": self.rows, "COLS": self.cols, "num_warps": warps}
 
@@ -73,25 +79,39 @@ def covering(width: int) -> int:
     return max(1 << (width - 1).bit_length(), 16)
 
 
+@triton.constexpr_function
+def stages(cols: int) -> int:
+    """The `num_stages` that loads a run two tiles ahead, if they fit in shared memory.
+
+    A program that waits for each tile in turn keeps too few bytes in flight to fill the memory's bandwidth.
+    """
+    return 3 if cols <= TILE_ELEMENTS else 1
+
+
 @triton.jit
 def locate(extent, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr):
     """This program's group, the bounds of its run, and its columns as [1, COLS].
 
-    The first three are 64-bit, and so is every offset made from them.
+    The group is 64-bit, as are `tile_rows`, and so is every offset made from either.
     """
     strips: tl.constexpr = (WIDTH + COLS - 1) // COLS
     group = (tl.program_id(0) // strips).to(tl.int64)
     cols = tl.program_id(0) % strips * COLS + tl.arange(0, COLS)[None, :]
     run = tl.cdiv(extent, tl.num_programs(1) * ROWS) * ROWS
-    start = tl.program_id(1).to(tl.int64) * run
+    start = tl.program_id(1) * run
     return group, start, tl.minimum(start + run, extent), cols
+
+
+@triton.jit
+def tile_rows(top, ROWS: tl.constexpr):
+    return (top + tl.arange(0, ROWS)[:, None]).to(tl.int64)
 
 
 @triton.jit
 def padding_start(lengths, video, stop):
     """Where the real frames end in a run that ends at `stop`. Without `lengths`, all are real."""
     if lengths is not None:
-        stop = tl.minimum(stop, tl.load(lengths + video).to(tl.int64))
+        stop = tl.maximum(tl.minimum(stop, tl.load(lengths + video).to(tl.int64)), 0).to(tl.int32)
     return stop
 
 
@@ -99,6 +119,16 @@ def padding_start(lengths, video, stop):
 def load(pointer, mask):
     """Float32 whatever the stored type, and zero outside the mask."""
     return tl.load(pointer, mask, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def load_row(pointer, cols, WIDTH: tl.constexpr):
+    """A value for each column, as [1, COLS].
+
+    Loaded in that shape, it would impose its layout on the tiles, and spread each of their rows over every warp.
+    """
+    flat = tl.reshape(cols, (cols.shape[1],))
+    return load(pointer + flat, flat < WIDTH)[None, :]
 
 
 @triton.jit

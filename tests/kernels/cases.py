@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 
 import torch
 
-from gatepool_kernels import Norm, context_gate, mixture, netvlad, use_backend
+from gatepool_kernels import (
+    Clusters,
+    Frames,
+    Norm,
+    context_gate,
+    cross_entropy,
+    mixture,
+    netvlad,
+    unit_scales,
+    use_backend,
+)
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 # Relative errors. Half precision gets two of its epsilons, and eight for the gradients of NetVLAD's
@@ -71,17 +81,17 @@ def relative_errors(actual, expected, vanishing=()):
     for name, want in expected.items():
         assert actual[name].shape == want.shape, name
         scale = want.norm().clamp(min=1.0 if name in vanishing else 1e-300)
-        if name == "d_logit_norm.bias":
+        if name.endswith("logit_norm.bias"):
             # The bias mostly scales a cluster, which the norm undoes. The weight's gradient sums terms of
             # the same size with less cancellation, so it is the measure for rounding errors in both.
-            scale = scale.maximum(expected["d_logit_norm.weight"].norm())
+            scale = scale.maximum(expected[name.replace("bias", "weight")].norm())
         errors[name] = ((actual[name].double() - want).norm() / scale).item()
     return errors
 
 
 def assert_close(actual, expected, precision=torch.float32, vanishing=()):
     def limit(name):
-        ill_conditioned = precision != torch.float32 and name.startswith("d_logit_norm")
+        ill_conditioned = precision != torch.float32 and name.startswith("d_") and "logit_norm" in name
         return TOLERANCE[precision] * (4 if ill_conditioned else 1)
 
     errors = relative_errors(actual, expected, vanishing)
@@ -128,6 +138,17 @@ def upstream(randn, *shape):
     return (randn(*shape) * 32).round().clamp(-128, 128) / 32
 
 
+def as_frames(frames, lengths, picks=None, scales=None, *, precision):
+    """For the float64 reference, bytes are decoded here, by the published formula."""
+    if frames.dtype == torch.uint8 and precision == torch.float64:
+        frames = frames.double() * 4 / 255 + 4 / 512 - 2
+    return Frames(frames, lengths, picks, scales)
+
+
+def modality(assignment, centres, frame_norm, logit_norm, **frames):
+    return as_frames(**frames, precision=assignment.dtype), Clusters(assignment, centres, frame_norm, logit_norm)
+
+
 def netvlad_case(lengths, frames, width, clusters, dtype=torch.float32, *, training=(True, True), stored=False, seed=0):
     """Padding is NaN. `stored` frames get no gradient."""
     randn, lengths = sampler(seed), torch.tensor(lengths, dtype=torch.int64)
@@ -143,7 +164,60 @@ def netvlad_case(lengths, frames, width, clusters, dtype=torch.float32, *, train
     }
     modes = dict(zip(("frame_norm", "logit_norm"), training, strict=True))
     d_out = upstream(randn, len(lengths), clusters * width)
-    return Case(netvlad, tensors, d_out, modes, {"frames"} if stored else set())
+    return Case(lambda **named: netvlad([modality(**named)]), tensors, d_out, modes, {"frames"} if stored else set())
+
+
+def feature_tensors(lengths, frames, width, dtype=torch.uint8, *, picked_from=None, scaled=False, seed=0):
+    """Stored features. Whatever must not be read is NaN or a wild pick, and the scales are wider than the frames."""
+    randn, lengths = sampler(seed), torch.tensor(lengths, dtype=torch.int64)
+    padding = torch.arange(frames) >= lengths[:, None]
+    x = randn(len(lengths), frames if picked_from is None else picked_from, width) + 0.5 * randn(width)
+    x = (128 + 50 * x).clamp(0, 255) if dtype == torch.uint8 else x
+    tensors = {"frames": x.to(dtype), "lengths": lengths}
+    if picked_from is not None:
+        picks = (1e4 * randn(*padding.shape)).long() % max(picked_from, 1)
+        tensors["picks"] = picks.masked_fill(padding, 2**40)
+        unread = torch.ones(len(lengths), picked_from + 1, dtype=torch.bool)
+        unread = unread.scatter(1, picks.masked_fill(padding, picked_from), False)[:, :-1]
+    else:
+        unread = padding
+    if dtype != torch.uint8:
+        tensors["frames"][unread] = torch.nan
+    if scaled:
+        scales = (0.5 + randn(*padding.shape).abs()).masked_fill(padding, torch.nan)
+        tensors["scales"] = torch.nn.functional.pad(scales, (0, 3), value=torch.nan)
+    return tensors
+
+
+def scales_of(modalities, device, backend="triton", precision=None):
+    """`unit_scales` of some results of `feature_tensors`."""
+    placed = (Case(None, tensors, None, frozen=set(tensors)).place(device, precision) for tensors in modalities)
+    with use_backend(backend):
+        return unit_scales([as_frames(**tensors, precision=precision) for tensors in placed])
+
+
+def features_case(lengths, frames, width, clusters, dtype=torch.uint8, *, training=(True, True), **features):
+    """NetVLAD on stored features of `dtype`, with float32 parameters."""
+    case = netvlad_case(lengths, 0, width, clusters, training=training, seed=features.get("seed", 0) + 1)
+    case.tensors |= feature_tensors(lengths, frames, width, dtype, **features)
+    case.frozen = {"frames", "scales"}
+    return case
+
+
+def joint_case(*cases):
+    """NetVLAD cases as the modalities of one call. Each name starts with its modality's number."""
+
+    def call(**named):
+        parts = [{n[2:]: value for n, value in named.items() if n[0] == str(i)} for i in range(len(cases))]
+        return netvlad([modality(**part) for part in parts])
+
+    return Case(
+        call,
+        {f"{i}/{name}": tensor for i, case in enumerate(cases) for name, tensor in case.tensors.items()},
+        torch.cat([case.d_out for case in cases], 1),
+        {f"{i}/{name}": mode for i, case in enumerate(cases) for name, mode in case.training.items()},
+        {f"{i}/{name}" for i, case in enumerate(cases) for name in case.frozen},
+    )
 
 
 def gate_case(shape, dtype=torch.float32, *, training=True, seed=0):
@@ -163,3 +237,11 @@ def mixture_case(batch, experts, classes, dtype=torch.float32, *, seed=0):
         "experts": (2 * randn(batch, experts, classes)).to(dtype),
     }
     return Case(mixture, tensors, upstream(randn, batch, classes))
+
+
+def loss_case(batch, classes, slots, dtype=torch.float32, *, seed=0):
+    """About half of the labels are padding, and some repeat."""
+    randn = sampler(seed)
+    labels = ((1e5 * randn(batch, slots)).long() % classes).masked_fill(randn(batch, slots) > 0, -1)
+    tensors = {"probabilities": (2 * randn(batch, classes) - 2).sigmoid().to(dtype), "labels": labels}
+    return Case(cross_entropy, tensors, torch.tensor(0.375))

@@ -22,13 +22,25 @@ from triton.backends.compiler import GPUTarget
 
 import gatepool_kernels
 from tests.kernels.adam_cases import adam_case
-from tests.kernels.cases import gate_case, mixture_case, netvlad_case
+from tests.kernels.cases import (
+    feature_tensors,
+    features_case,
+    gate_case,
+    joint_case,
+    loss_case,
+    mixture_case,
+    netvlad_case,
+    scales_of,
+)
 
 
 def workloads(batch, frames):
     """Named (case, autocast dtype) pairs."""
     pooling = partial(netvlad_case, [frames] * batch, frames)
-    yield "rgb", pooling(1024, 256, stored=True), torch.bfloat16
+    features = partial(features_case, [frames] * batch, frames)
+    drawn = {"picked_from": frames * batch, "scaled": True}
+    yield "youtube", joint_case(features(1024, 256, **drawn), features(128, 128, **drawn)), torch.bfloat16
+    yield "half features", features(2048, 16, torch.float16, scaled=True), torch.bfloat16
     yield "audio, trainable", pooling(128, 128, torch.bfloat16), None
     yield "odd, evaluation", pooling(37, 5, torch.float16, training=(False, False)), None
     yield "float32", pooling(768, 64), None
@@ -39,6 +51,8 @@ def workloads(batch, frames):
     yield "class gate", gate_case((batch, 3862)), None
     yield "two experts", mixture_case(batch, 2, 3862, torch.bfloat16), None
     yield "many experts", mixture_case(batch, 16, 400), None
+    yield "loss", loss_case(batch, 3862, frames), None
+    yield "half loss", loss_case(batch, 400, frames, torch.bfloat16), None
 
 
 def updates(batch):
@@ -55,6 +69,9 @@ def updates(batch):
 def calls(batch, frames):
     for name, case, autocast in workloads(batch, frames):
         yield name, partial(case.actual, "cpu", autocast=autocast)
+    for name, widths, dtype in (("youtube", (1024, 128), torch.uint8), ("odd, wide", (37, 4096), torch.float32)):
+        tensors = [feature_tensors([frames] * batch, frames, width, dtype, picked_from=frames) for width in widths]
+        yield name, partial(scales_of, tensors, "cpu")
     for name, case in updates(batch):
         yield name, partial(case.actual, "cpu")
 
@@ -81,9 +98,8 @@ def resources(kernel):
         "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
         "shared": kernel.metadata.shared + int(usage["SHARED"]),
         "atomics": len(re.findall(r"\b(?:atom|red)\.", kernel.asm["ptx"])),
-        "tensor_cores": "mma." in kernel.asm["ptx"] or "wgmma" in kernel.asm["ptx"],
+        "tensor_cores": "mma." in kernel.asm["ptx"],
         "prefetches": "cp.async" in kernel.asm["ptx"],
-        "vector_stores": bool(re.search(r"st\.global\.v4", kernel.asm["ptx"])),
     }
 
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from gatepool_kernels import use_backend
-from tests.kernels.cases import assert_close, gate_case, netvlad_case
+from tests.kernels.cases import assert_close, features_case, gate_case, netvlad_case
 
 BACKENDS = ["triton", "reference"]
-PER_SAMPLE = {"frames", "lengths", "values", "logits"}
+PER_SAMPLE = {"frames", "lengths", "picks", "scales", "values", "logits"}
 
 
 @pytest.mark.usefixtures("run_lengths")
@@ -94,9 +94,10 @@ def part_of(case, samples):
         netvlad_case([9, 4, 0, 7, 1, 9], 9, 12, 5),
         netvlad_case([9, 4, 0, 7, 1, 9], 9, 12, 5, stored=True),
         netvlad_case([9, 4, 0, 7, 1, 9], 9, 12, 5, training=(True, False)),
+        features_case([9, 4, 0, 7, 1, 9], 9, 12, 5, picked_from=6, scaled=True),
         gate_case((6, 20)),
     ],
-    ids=["netvlad", "stored frames", "frozen logit statistics", "context gate"],
+    ids=["netvlad", "stored frames", "frozen logit statistics", "bytes", "context gate"],
 )
 def test_synchronised_ranks_equal_one_large_batch(device, case):
     parts = [part_of(case, slice(*bounds)) for bounds in [(0, 2), (2, 3), (3, 3), (3, 6)]]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -39,3 +40,17 @@ def test_nothing_is_atomic(report):
 
 def test_other_batch_sizes_and_lengths_compile_nothing(report):
     assert not report["rebuilt"]
+
+
+def test_products_use_tensor_cores(report):
+    products = [build for build in report["built"] if "from_factors" in build["kernel"]]
+    assert all(build["tensor_cores"] for build in products)
+
+
+def test_the_long_passes_load_ahead(report):
+    """Triton drops its asynchronous copies without a word when it cannot prove that addresses are aligned."""
+    passes = re.compile("moments|standardise|assign|describe|unit_scales|from_factors")
+    published = {"youtube", "wide projection", "expert gates"}
+    builds = [build for build in report["built"] if build["workload"] in published and passes.search(build["kernel"])]
+    assert builds
+    assert not [build for build in builds if not build["prefetches"]]

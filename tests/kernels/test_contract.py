@@ -8,6 +8,7 @@ from tests.kernels.cases import (
     assert_close,
     assert_identical,
     gate_case,
+    loss_case,
     mixture_case,
     netvlad_case,
     sliced,
@@ -19,6 +20,7 @@ CASES = {
     "netvlad": netvlad_case([40, 0, 17], 40, 37, 5),
     "context_gate": gate_case((19, 70)),
     "mixture": mixture_case(3, 2, 70),
+    "cross_entropy": loss_case(3, 70, 4),
 }
 each_operation = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
@@ -41,14 +43,16 @@ def test_repeats_exactly(device, case):
 @pytest.mark.parametrize("layout", [sliced, spaced, transposed])
 def test_any_memory_layout(device, case, layout):
     tensors = {n: layout(t.detach()).requires_grad_(t.requires_grad) for n, t in case.place(device).items()}
+    d_out = case.d_out.to(device)
     with use_backend("triton"):
-        actual = case.run(tensors, d_out=layout(case.d_out.to(device)))
+        actual = case.run(tensors, d_out=layout(d_out) if d_out.ndim else d_out)
     assert_close(actual, case.expected(device))
 
 
 @each_operation
 def test_a_broadcast_gradient(device, case):
-    d_out = case.d_out[0].to(device).expand(case.d_out.shape)
+    d_out = case.d_out.to(device)
+    d_out = d_out[0].expand(d_out.shape) if d_out.ndim else d_out
     with use_backend("triton"):
         assert_close(*(case.run(case.place(device), d_out=d) for d in (d_out, d_out.contiguous())))
 
@@ -86,8 +90,8 @@ def test_inference_mode(device, case):
 @pytest.mark.parametrize(
     ("operation", "name", "change", "message"),
     [
-        ("netvlad", "frames", lambda t: t[0], r"frames must be \[batch, frames, width\]"),
-        ("netvlad", "frames", lambda t: t.to(torch.uint8), "frames must be floating point"),
+        ("netvlad", "frames", lambda t: t[0], r"values must be \[batch, frames, width\]"),
+        ("netvlad", "frames", lambda t: t.to(torch.int16), "values must be floating point or uint8"),
         ("netvlad", "frames", lambda t: t[..., 1:], r"assignment must have shape \[5, 36\]"),
         ("netvlad", "lengths", lambda t: t[1:], r"lengths must have shape \[3\]"),
         ("netvlad", "lengths", lambda t: t.float(), "lengths must be integers"),
@@ -100,6 +104,9 @@ def test_inference_mode(device, case):
         ("context_gate", "norm.weight", lambda t: t[1:], r"norm\.weight must have shape \[70\]"),
         ("mixture", "gates", lambda t: t[:, 1:], r"gates must have shape \[3, 3, 70\]"),
         ("mixture", "experts", lambda t: t[:, :0], "experts must be at least 1"),
+        ("cross_entropy", "probabilities", lambda t: t[0], r"probabilities must be \[batch, classes\]"),
+        ("cross_entropy", "labels", lambda t: t[1:], r"labels must have shape \[3, 4\]"),
+        ("cross_entropy", "labels", lambda t: t.float(), "labels must be torch.int64"),
     ],
 )
 def test_bad_arguments_are_named(device, backend, operation, name, change, message):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from gatepool_kernels import Norm, batch_norm
-from tests.kernels.cases import EPS, MOMENTUM, Case, gate_case, mixture_case, netvlad_case, sampler
+from tests.kernels.cases import EPS, MOMENTUM, Case, gate_case, loss_case, mixture_case, netvlad_case, sampler
 
 CPU = torch.device("cpu")
 
@@ -38,6 +38,13 @@ def direct_mixture(gates, experts):
     return sum(votes) / gates.exp().sum(1)
 
 
+def direct_loss(probabilities, labels):
+    total = 0
+    for video, ids in zip(probabilities, labels.tolist(), strict=True):
+        total -= sum(torch.log((p if number in ids else 1 - p) + 1e-5) for number, p in enumerate(video))
+    return total / len(labels)
+
+
 def assert_same_as(direct, case):
     other = Case(direct, case.tensors, case.d_out, case.training)
     torch.testing.assert_close(case.expected(CPU), other.expected(CPU), rtol=1e-10, atol=1e-11)
@@ -55,6 +62,10 @@ def test_context_gate_is_the_published_equation(training):
 
 def test_mixture_is_the_published_equation():
     assert_same_as(direct_mixture, mixture_case(4, 3, 5))
+
+
+def test_cross_entropy_is_the_published_loss():
+    assert_same_as(direct_loss, loss_case(4, 6, 5))
 
 
 def test_masked_batch_norm_is_torchs_on_the_kept_rows():

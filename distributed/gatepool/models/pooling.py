@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from gatepool.batch import Ragged
 from gatepool.config import ModelConfig
 from gatepool.models.norm import BatchNorm
-from gatepool_kernels import netvlad
+from gatepool_kernels import Clusters, Frames, netvlad
 
 
 class NetVLAD(nn.Module):
@@ -21,7 +21,7 @@ class NetVLAD(nn.Module):
 
     def forward(self, frames: Ragged) -> Tensor:
         norms = self.frame_norm.state(), self.logit_norm.state()
-        return netvlad(frames.values, frames.lengths, self.assignment, self.centres, *norms)
+        return netvlad([(Frames(frames.values, frames.lengths), Clusters(self.assignment, self.centres, *norms))])
 
 
 class Mean(nn.Module):

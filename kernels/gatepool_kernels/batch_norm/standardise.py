@@ -7,24 +7,23 @@ from torch import Tensor
 
 from gatepool_kernels.batch_norm.state import Norm
 from gatepool_kernels.batch_norm.statistics import Statistics
+from gatepool_kernels.frames.source import FRAME_COUNTS, Source, load_frames
 from gatepool_kernels.launch import as_rows
-from gatepool_kernels.tiling import Tiling, load, locate, padding_start
+from gatepool_kernels.tiling import Tiling, load, load_row, locate, padding_start, stages, tile_rows
 
 
-def standardise(x: Tensor, lengths: Tensor, stats: Statistics, dtype: torch.dtype) -> Tensor:
+def standardise(source: Source, stats: Statistics, dtype: torch.dtype) -> Tensor:
     """[videos, frames, width] with zeros for padding, so that products over it need no mask."""
-    tiling, rows = Tiling.strips(*x.shape), as_rows(x)
-    out = torch.empty(x.shape, dtype=dtype, device=x.device)
-    _standardise_kernel[tiling.grid](
-        rows, rows.stride(0), lengths, stats.mean, stats.rstd, out, tiling.extent, **tiling.constants
-    )
+    tiling = Tiling.strips(*source.shape).reading(source.values.dtype)
+    out = source.values.new_empty(source.shape, dtype=dtype)
+    _standardise_kernel[tiling.grid](*source.arguments, stats.mean, stats.rstd, out, **tiling.constants)
     return out
 
 
 def standardise_backward(
     d_standard: Tensor, d_affine: Tensor, x: Tensor, lengths: Tensor | None, stats: Statistics, norm: Norm
 ) -> Tensor:
-    """The gradient of `x`, from that of its standardised form, with zeros for padding.
+    """The gradient of `x`, from that of its standardised form, with zeros for padding. May overwrite `d_standard`.
 
     `d_affine` is [2, width]: this rank's gradients of the weight and the bias. They are also the two
     sums that the path through the batch statistics needs, so no pass is spent on those.
@@ -32,7 +31,7 @@ def standardise_backward(
     if norm.training and norm.sum_over_ranks:
         d_affine = norm.sum_over_ranks(d_affine.clone())
     tiling, rows = Tiling.strips(*x.shape), as_rows(x)
-    d_x = torch.empty(x.shape, dtype=x.dtype, device=x.device)
+    d_x = d_standard.view(x.shape) if d_standard.dtype == x.dtype else x.new_empty(x.shape)
     _standardise_backward_kernel[tiling.grid](
         d_standard,
         d_affine if norm.training else None,
@@ -50,24 +49,23 @@ def standardise_backward(
 
 @triton.jit
 def load_norm(means, rstds, weights, biases, cols, WIDTH: tl.constexpr):
-    inside = cols < WIDTH
-    return (
-        load(means + cols, inside),
-        load(rstds + cols, inside),
-        load(weights + cols, inside),
-        load(biases + cols, inside),
-    )
+    mean, rstd = load_row(means, cols, WIDTH), load_row(rstds, cols, WIDTH)
+    return mean, rstd, load_row(weights, cols, WIDTH), load_row(biases, cols, WIDTH)
 
 
-@triton.jit(do_not_specialize=["frames"])
+@triton.jit(do_not_specialize=FRAME_COUNTS)
 def _standardise_kernel(
-    x,
-    x_stride,
     lengths,
+    x,
+    stride,
+    stored,
+    picks,
+    scales,
+    scales_stride,
+    frames,
     means,
     rstds,
     out,
-    frames,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
@@ -75,14 +73,14 @@ def _standardise_kernel(
     video, start, stop, cols = locate(frames, WIDTH, ROWS, COLS)
     padding = padding_start(lengths, video, stop)
     inside = cols < WIDTH
-    mean = load(means + cols, inside)
-    rstd = load(rstds + cols, inside)
-    for top in range(start, stop, ROWS):
-        frame = top + tl.arange(0, ROWS)[:, None]
-        rows = video * frames + frame
-        real = (frame < padding) & inside
-        standard = (load(x + rows * x_stride + cols, real) - mean) * rstd
-        tl.store(out + rows * WIDTH + cols, tl.where(real, standard, 0.0), (frame < stop) & inside)
+    mean = load_row(means, cols, WIDTH)
+    rstd = load_row(rstds, cols, WIDTH)
+    for top in tl.range(start, stop, ROWS, num_stages=stages(COLS)):
+        frame = tile_rows(top, ROWS)
+        real = frame < padding
+        tile = load_frames(x, stride, stored, picks, scales, scales_stride, frames, video, frame, real, cols, WIDTH)
+        standard = tl.where(real, (tile - mean) * rstd, 0.0)
+        tl.store(out + (video * frames + frame) * WIDTH + cols, standard, (frame < stop) & inside)
 
 
 @triton.jit(do_not_specialize=["frames"])
@@ -105,14 +103,14 @@ def _standardise_backward_kernel(
     video, start, stop, cols = locate(frames, WIDTH, ROWS, COLS)
     padding = padding_start(lengths, video, stop)
     inside = cols < WIDTH
-    rstd = load(rstds + cols, inside)
+    rstd = load_row(rstds, cols, WIDTH)
     if d_affine is not None:
-        mean = load(means + cols, inside)
-        gain = load(weights + cols, inside) * load(shares + cols, inside)
-        through_var = gain * load(d_affine + cols, inside) * rstd
-        through_mean = gain * load(d_affine + WIDTH + cols, inside)
-    for top in range(start, stop, ROWS):
-        frame = top + tl.arange(0, ROWS)[:, None]
+        mean = load_row(means, cols, WIDTH)
+        gain = load_row(weights, cols, WIDTH) * load_row(shares, cols, WIDTH)
+        through_var = gain * load_row(d_affine, cols, WIDTH) * rstd
+        through_mean = gain * load_row(d_affine + WIDTH, cols, WIDTH)
+    for top in tl.range(start, stop, ROWS, num_stages=stages(COLS)):
+        frame = tile_rows(top, ROWS)
         rows = video * frames + frame
         real = (frame < padding) & inside
         grad = load(d_standard + rows * WIDTH + cols, real)

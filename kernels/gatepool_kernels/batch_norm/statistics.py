@@ -8,8 +8,17 @@ import triton.language as tl
 from torch import Tensor
 
 from gatepool_kernels.batch_norm.state import Norm
-from gatepool_kernels.launch import as_rows
-from gatepool_kernels.tiling import Tiling, load, locate, padding_start, store_partials, sum_down
+from gatepool_kernels.frames.source import FRAME_COUNTS, Source, load_frames
+from gatepool_kernels.tiling import (
+    Tiling,
+    load,
+    locate,
+    padding_start,
+    stages,
+    store_partials,
+    sum_down,
+    tile_rows,
+)
 
 CHANNELS_PER_PROGRAM = 128
 
@@ -23,16 +32,16 @@ class Statistics(NamedTuple):
     """One row's part in the other two: 1 / rows in training, and 0 for running statistics."""
 
 
-def statistics(x: Tensor, lengths: Tensor | None, norm: Norm, shift: Tensor | None = None) -> Statistics:
-    """What standardises the real frames of `x` [videos, frames, width]. Updates `norm` in training.
+def statistics(source: Source, norm: Norm, shift: Tensor | None = None) -> Statistics:
+    """What standardises the real frames of `source`. Updates `norm` in training.
 
-    `shift` is a constant for each channel that the layer's input has and `x` leaves out. It cancels
+    `shift` is a constant for each channel that the layer's input has and `source` leaves out. It cancels
     under batch statistics, so only the running mean needs it.
     """
-    width = x.shape[-1]
-    result = Statistics(*(torch.empty(width, dtype=torch.float32, device=x.device) for _ in range(3)))
+    width, device = source.shape[2], source.values.device
+    result = Statistics(*(torch.empty(width, dtype=torch.float32, device=device) for _ in range(3)))
     _statistics_kernel[(triton.cdiv(width, CHANNELS_PER_PROGRAM),)](
-        _moments(x, lengths, norm) if norm.training else None,
+        _moments(source, norm) if norm.training else None,
         shift,
         norm.running_mean,
         norm.running_mean.stride(0),
@@ -47,31 +56,45 @@ def statistics(x: Tensor, lengths: Tensor | None, norm: Norm, shift: Tensor | No
     return result
 
 
-def _moments(x: Tensor, lengths: Tensor | None, norm: Norm) -> Tensor:
+def _moments(source: Source, norm: Norm) -> Tensor:
     """The count, Σx and Σx² as [3, width]. In float64 these merge by plain addition, across ranks too."""
-    tiling, rows = Tiling.strips(*x.shape), as_rows(x)
-    partials = tiling.partials(3, x.device, torch.float64)
-    _moments_kernel[tiling.grid](rows, rows.stride(0), lengths, partials, tiling.extent, **tiling.constants)
+    tiling = Tiling.strips(*source.shape).reading(source.values.dtype)
+    partials = tiling.partials(3, source.values.device, torch.float64)
+    _moments_kernel[tiling.grid](*source.arguments, partials, **tiling.constants)
     moments = partials.sum((0, 1))
     return norm.sum_over_ranks(moments) if norm.sum_over_ranks else moments
 
 
-@triton.jit(do_not_specialize=["frames"])
+@triton.jit(do_not_specialize=FRAME_COUNTS)
 def _moments_kernel(
-    x, x_stride, lengths, partials, frames, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr
+    lengths,
+    x,
+    stride,
+    stored,
+    picks,
+    scales,
+    scales_stride,
+    frames,
+    partials,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLS: tl.constexpr,
 ):
     video, start, stop, cols = locate(frames, WIDTH, ROWS, COLS)
     stop = padding_start(lengths, video, stop)
-    x += video * frames * x_stride
 
     # Summing distances from the first row keeps a large mean from swamping the variance in float32.
-    pivot = load(x + start * x_stride + cols, (start < stop) & (cols < WIDTH))
+    frame = tile_rows(start, ROWS)
+    real = (frame == start) & (frame < stop)
+    tile = load_frames(x, stride, stored, picks, scales, scales_stride, frames, video, frame, real, cols, WIDTH)
+    pivot = sum_down(tl.where(real, tile, 0.0))
     first = tl.zeros((ROWS, COLS), tl.float32)
     second = tl.zeros((ROWS, COLS), tl.float32)
-    for top in range(start, stop, ROWS):
-        rows = top + tl.arange(0, ROWS)[:, None]
-        real = (rows < stop) & (cols < WIDTH)
-        distance = tl.where(real, load(x + rows * x_stride + cols, real) - pivot, 0.0)
+    for top in tl.range(start, stop, ROWS, num_stages=stages(COLS)):
+        frame = tile_rows(top, ROWS)
+        real = frame < stop
+        tile = load_frames(x, stride, stored, picks, scales, scales_stride, frames, video, frame, real, cols, WIDTH)
+        distance = tl.where(real, tile - pivot, 0.0)
         first += distance
         second += distance * distance
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gatepool_kernels.batch_norm.standardise import load_norm
 from gatepool_kernels.batch_norm.statistics import Statistics
-from gatepool_kernels.tiling import Tiling, load, locate, store_partials, sum_down
+from gatepool_kernels.tiling import Tiling, load, locate, store_partials, sum_down, tile_rows
 
 
 def gate(values: Tensor, logits: Tensor, stats: Statistics, weight: Tensor, bias: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ def _gate_kernel(
     _, start, stop, cols = locate(batch, WIDTH, ROWS, COLS)
     mean, rstd, weight, bias = load_norm(means, rstds, weights, biases, cols, WIDTH)
     for top in range(start, stop, ROWS):
-        rows = top + tl.arange(0, ROWS)[:, None]
+        rows = tile_rows(top, ROWS)
         inside = (rows < stop) & (cols < WIDTH)
         standard = (load(logits + rows * logits_stride + cols, inside) - mean) * rstd
         value = load(values + rows * values_stride + cols, inside)
@@ -108,7 +108,7 @@ def _gate_backward_kernel(
     d_weight = tl.zeros((ROWS, COLS), tl.float32)
     d_bias = tl.zeros((ROWS, COLS), tl.float32)
     for top in range(start, stop, ROWS):
-        rows = top + tl.arange(0, ROWS)[:, None]
+        rows = tile_rows(top, ROWS)
         inside = (rows < stop) & (cols < WIDTH)
         standard = (load(logits + rows * logits_stride + cols, inside) - mean) * rstd
         value = load(values + rows * values_stride + cols, inside)

@@ -12,6 +12,7 @@ from gatepool_kernels.batch_norm.statistics import Statistics, statistics
 from gatepool_kernels.checks import check_floats, check_positive
 from gatepool_kernels.context_gate import reference
 from gatepool_kernels.context_gate.kernels import gate, gate_backward
+from gatepool_kernels.frames.source import Source
 from gatepool_kernels.launch import as_rows, launching_on
 
 
@@ -36,7 +37,7 @@ class _ContextGate(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, logits: Tensor, weight: Tensor, bias: Tensor, norm: Norm) -> Tensor:
         with launching_on(values.device):
             # To the BatchNorm kernels, the batch is one video with no padding.
-            stats = statistics(logits[None], None, norm)
+            stats = statistics(Source(logits[None]), norm)
             ctx.save_for_backward(values, logits, weight, bias, *stats)
             ctx.norm = norm
             return gate(values, logits, stats, weight, bias)

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gatepool_kernels.launch import as_rows
-from gatepool_kernels.tiling import TILE_ELEMENTS, Tiling, load, locate, sum_down
+from gatepool_kernels.tiling import TILE_ELEMENTS, Tiling, load, locate, sum_down, tile_rows
 
 
 def mix(gates: Tensor, experts: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ def _mix_kernel(
     COLS: tl.constexpr,
 ):
     video, start, _, cols = locate(EXPERTS + 1, WIDTH, ROWS, COLS)
-    rows = start + tl.arange(0, ROWS)[:, None]
+    rows = tile_rows(start, ROWS)
     weights, opinions = _weights_and_opinions(
         gates + video * gates_stride, experts + video * experts_stride, rows, cols, EXPERTS, WIDTH
     )
@@ -90,7 +90,7 @@ def _mix_backward_kernel(
     COLS: tl.constexpr,
 ):
     video, start, _, cols = locate(EXPERTS + 1, WIDTH, ROWS, COLS)
-    rows = start + tl.arange(0, ROWS)[:, None]
+    rows = tile_rows(start, ROWS)
     inside = cols < WIDTH
     weights, opinions = _weights_and_opinions(
         gates + video * gates_stride, experts + video * experts_stride, rows, cols, EXPERTS, WIDTH

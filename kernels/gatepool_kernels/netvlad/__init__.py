@@ -1,3 +1,4 @@
 from gatepool_kernels.netvlad.op import netvlad
+from gatepool_kernels.netvlad.state import Clusters
 
-__all__ = ["netvlad"]
+__all__ = ["Clusters", "netvlad"]

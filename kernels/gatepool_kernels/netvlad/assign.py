@@ -7,10 +7,23 @@ from torch import Tensor
 
 from gatepool_kernels.batch_norm.standardise import load_norm
 from gatepool_kernels.batch_norm.statistics import Statistics
-from gatepool_kernels.tiling import Tiling, load, locate, padding_start, store_partials, sum_across, sum_down
+from gatepool_kernels.tiling import (
+    Tiling,
+    load,
+    load_row,
+    locate,
+    padding_start,
+    stages,
+    store_partials,
+    sum_across,
+    sum_down,
+    tile_rows,
+)
 
 
-def assign(logits: Tensor, lengths: Tensor, stats: Statistics, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+def assign(
+    logits: Tensor, lengths: Tensor | None, stats: Statistics, weight: Tensor, bias: Tensor
+) -> tuple[Tensor, Tensor]:
     """The assignments [videos, frames, clusters], and their sum over frames: each cluster's mass."""
     tiling = Tiling.whole_rows(*logits.shape)
     assignments, partials = torch.empty_like(logits), tiling.partials(1, logits.device)
@@ -33,14 +46,14 @@ def assign_backward(
     d_assignments: Tensor,
     d_mass: Tensor,
     logits: Tensor,
-    lengths: Tensor,
+    lengths: Tensor | None,
     stats: Statistics,
     weight: Tensor,
     bias: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Gradients of the standardised logits (padding unwritten), and of the weight and bias, stacked."""
+    """Gradients of the standardised logits, over `d_assignments` but for its padding, and of the weight and bias."""
     tiling = Tiling.whole_rows(*logits.shape)
-    d_standard, partials = torch.empty_like(logits), tiling.partials(2, logits.device)
+    partials = tiling.partials(2, logits.device)
     _assign_backward_kernel[tiling.grid](
         d_assignments,
         d_mass,
@@ -50,12 +63,11 @@ def assign_backward(
         stats.rstd,
         weight,
         bias,
-        d_standard,
         partials,
         tiling.extent,
         **tiling.constants,
     )
-    return d_standard, partials.sum((0, 1))
+    return d_assignments, partials.sum((0, 1))
 
 
 @triton.jit
@@ -85,8 +97,8 @@ def _assign_kernel(
     inside = cols < WIDTH
     mean, rstd, weight, bias = load_norm(means, rstds, weights, biases, cols, WIDTH)
     mass = tl.zeros((ROWS, COLS), tl.float32)
-    for top in range(start, stop, ROWS):
-        frame = top + tl.arange(0, ROWS)[:, None]
+    for top in tl.range(start, stop, ROWS, num_stages=stages(COLS)):
+        frame = tile_rows(top, ROWS)
         offsets = (video * frames + frame) * WIDTH + cols
         standard = (load(logits + offsets, (frame < padding) & inside) - mean) * rstd
         assignment = _softmax(standard * weight + bias, frame < padding, inside)
@@ -107,7 +119,6 @@ def _assign_backward_kernel(
     rstds,
     weights,
     biases,
-    d_standard,
     partials,
     frames,
     WIDTH: tl.constexpr,
@@ -118,11 +129,11 @@ def _assign_backward_kernel(
     stop = padding_start(lengths, video, stop)
     inside = cols < WIDTH
     mean, rstd, weight, bias = load_norm(means, rstds, weights, biases, cols, WIDTH)
-    d_mass = load(d_masses + video * WIDTH + cols, inside)
+    d_mass = load_row(d_masses + video * WIDTH, cols, WIDTH)
     d_weight = tl.zeros((ROWS, COLS), tl.float32)
     d_bias = tl.zeros((ROWS, COLS), tl.float32)
-    for top in range(start, stop, ROWS):
-        frame = top + tl.arange(0, ROWS)[:, None]
+    for top in tl.range(start, stop, ROWS, num_stages=stages(COLS)):
+        frame = tile_rows(top, ROWS)
         offsets = (video * frames + frame) * WIDTH + cols
         real = (frame < stop) & inside
         standard = (load(logits + offsets, real) - mean) * rstd
@@ -130,7 +141,7 @@ def _assign_backward_kernel(
 
         assignment = _softmax(standard * weight + bias, frame < stop, inside)
         d_normed = assignment * (grad - sum_across(assignment * grad))
-        tl.store(d_standard + offsets, d_normed * weight, real)
+        tl.store(d_assignments + offsets, d_normed * weight, real)
         d_weight += d_normed * standard
         d_bias += d_normed
     store_partials(partials, (sum_down(d_weight), sum_down(d_bias)), video, cols, WIDTH)

@@ -13,9 +13,19 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gatepool_kernels.launch import as_rows
 from gatepool_kernels.netvlad.reference import NORM_FLOOR
-from gatepool_kernels.tiling import Tiling, covering, load, locate, store_partials, sum_across, sum_down
+from gatepool_kernels.tiling import (
+    Tiling,
+    covering,
+    load,
+    load_row,
+    locate,
+    stages,
+    store_partials,
+    sum_across,
+    sum_down,
+    tile_rows,
+)
 
 FLOOR = tl.constexpr(NORM_FLOOR)
 
@@ -39,22 +49,23 @@ class Norms(NamedTuple):
     video: Tensor
 
 
-def describe(residuals: Residuals) -> tuple[Tensor, Norms]:
+def describe(residuals: Residuals, out: Tensor) -> Norms:
+    """Fills `out` [videos, clusters * width], which may be some columns of a wider tensor."""
     videos, clusters, width = residuals.sums.shape
-    out = torch.empty(videos, clusters * width, dtype=residuals.sums.dtype, device=residuals.sums.device)
     norms = Norms(torch.empty_like(residuals.mass), residuals.mass.new_empty(videos))
 
     by_cluster = Tiling.whole_rows(clusters, videos, width)
-    _describe_kernel[by_cluster.grid](*residuals, out, norms.cluster, videos, CLUSTERS=clusters, **by_cluster.constants)
+    _describe_kernel[by_cluster.grid](
+        *residuals, out, out.stride(0), norms.cluster, videos, CLUSTERS=clusters, **by_cluster.constants
+    )
     by_video = Tiling.whole_rows(videos, clusters, width)
-    _rescale_kernel[by_video.grid](out, *norms, CLUSTERS=clusters, **by_video.constants)
-    return out, norms
+    _rescale_kernel[by_video.grid](out, out.stride(0), *norms, CLUSTERS=clusters, **by_video.constants)
+    return norms
 
 
 def describe_backward(d_out: Tensor, residuals: Residuals, norms: Norms) -> tuple[Tensor, Tensor, Tensor]:
     """Gradients of the sums, of the mass, and of gamma and `beta - centre` as [clusters, 2, width]."""
     videos, clusters, width = residuals.sums.shape
-    d_out = as_rows(d_out)
 
     by_video = Tiling.whole_rows(videos, clusters, width)
     overlaps = residuals.mass.new_empty(by_video.grid)
@@ -105,6 +116,7 @@ def _describe_kernel(
     gammas,
     betas,
     out,
+    out_stride,
     cluster_norms,
     videos,
     CLUSTERS: tl.constexpr,
@@ -114,20 +126,22 @@ def _describe_kernel(
 ):
     cluster, start, stop, cols = locate(videos, WIDTH, ROWS, COLS)
     inside = cols < WIDTH
-    gamma = load(gammas + cols, inside)
-    offset = load(betas + cols, inside) - load(centres + cluster * WIDTH + cols, inside)
-    for top in range(start, stop, ROWS):
-        video = top + tl.arange(0, ROWS)[:, None]
+    gamma = load_row(gammas, cols, WIDTH)
+    offset = load_row(betas, cols, WIDTH) - load_row(centres + cluster * WIDTH, cols, WIDTH)
+    for top in tl.range(start, stop, ROWS, num_stages=stages(COLS)):
+        video = tile_rows(top, ROWS)
         rows, real = video * CLUSTERS + cluster, video < stop
         residual = load(sums + rows * WIDTH + cols, real & inside) * gamma + load(masses + rows, real) * offset
         norm = tl.sqrt(sum_across(residual * residual))
         tl.store(cluster_norms + rows, norm, real)
-        tl.store(out + rows * WIDTH + cols, residual * (CLUSTERS**-0.5 / _floored(norm)), real & inside)
+        unit = residual * (CLUSTERS**-0.5 / _floored(norm))
+        tl.store(out + video * out_stride + cluster * WIDTH + cols, unit, real & inside)
 
 
 @triton.jit
 def _rescale_kernel(
     out,
+    out_stride,
     cluster_norms,
     video_norms,
     CLUSTERS: tl.constexpr,
@@ -141,11 +155,8 @@ def _rescale_kernel(
     if has_faint:
         correction = CLUSTERS**0.5 / _floored(video_norm)
         for top in range(start, stop, ROWS):
-            cluster = top + tl.arange(0, ROWS)[:, None]
-            tile, inside = (
-                out + (video * CLUSTERS + cluster) * WIDTH + cols,
-                (cluster < stop) & (cols < WIDTH),
-            )
+            cluster = tile_rows(top, ROWS)
+            tile, inside = out + video * out_stride + cluster * WIDTH + cols, (cluster < stop) & (cols < WIDTH)
             tl.store(tile, load(tile, inside) * correction, inside)
 
 
@@ -171,9 +182,9 @@ def _overlap_kernel(
     products = tl.zeros((ROWS, COLS), tl.float32)
     if has_faint & (video_norm >= FLOOR):
         inside = cols < WIDTH
-        gamma, beta = load(gammas + cols, inside), load(betas + cols, inside)
+        gamma, beta = load_row(gammas, cols, WIDTH), load_row(betas, cols, WIDTH)
         for top in range(start, stop, ROWS):
-            cluster = top + tl.arange(0, ROWS)[:, None]
+            cluster = tile_rows(top, ROWS)
             rows, real = video * CLUSTERS + cluster, cluster < stop
             offset = beta - load(centres + cluster * WIDTH + cols, real & inside)
             residual = load(sums + rows * WIDTH + cols, real & inside) * gamma
@@ -207,12 +218,12 @@ def _describe_backward_kernel(
 ):
     cluster, start, stop, cols = locate(videos, WIDTH, ROWS, COLS)
     inside = cols < WIDTH
-    gamma = load(gammas + cols, inside)
-    offset = load(betas + cols, inside) - load(centres + cluster * WIDTH + cols, inside)
+    gamma = load_row(gammas, cols, WIDTH)
+    offset = load_row(betas, cols, WIDTH) - load_row(centres + cluster * WIDTH, cols, WIDTH)
     d_gamma = tl.zeros((ROWS, COLS), tl.float32)
     d_offset = tl.zeros((ROWS, COLS), tl.float32)
-    for top in range(start, stop, ROWS):
-        video = top + tl.arange(0, ROWS)[:, None]
+    for top in tl.range(start, stop, ROWS, num_stages=stages(COLS)):
+        video = tile_rows(top, ROWS)
         rows, real = video * CLUSTERS + cluster, video < stop
         grad = load(d_out + video * d_out_stride + cluster * WIDTH + cols, real & inside)
         total = load(sums + rows * WIDTH + cols, real & inside)

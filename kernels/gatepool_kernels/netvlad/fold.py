@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gatepool_kernels.tiling import Tiling, load, locate, store_partials, sum_across, sum_down
+from gatepool_kernels.tiling import Tiling, load, load_row, locate, store_partials, sum_across, sum_down, tile_rows
 
 
 def fold(assignment: Tensor, gamma: Tensor, beta: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -61,9 +61,9 @@ def _fold_kernel(
     COLS: tl.constexpr,
 ):
     _, start, stop, cols = locate(clusters, WIDTH, ROWS, COLS)
-    gamma, beta = load(gammas + cols, cols < WIDTH), load(betas + cols, cols < WIDTH)
+    gamma, beta = load_row(gammas, cols, WIDTH), load_row(betas, cols, WIDTH)
     for top in range(start, stop, ROWS):
-        rows = top + tl.arange(0, ROWS)[:, None]
+        rows = tile_rows(top, ROWS)
         inside = (rows < stop) & (cols < WIDTH)
         weights = load(assignment + rows * WIDTH + cols, inside)
         tl.store(folded + rows * WIDTH + cols, weights * gamma, inside)
@@ -87,11 +87,11 @@ def _fold_backward_kernel(
     COLS: tl.constexpr,
 ):
     group, start, stop, cols = locate(clusters, WIDTH, ROWS, COLS)
-    gamma, beta = load(gammas + cols, cols < WIDTH), load(betas + cols, cols < WIDTH)
+    gamma, beta = load_row(gammas, cols, WIDTH), load_row(betas, cols, WIDTH)
     d_gamma = tl.zeros((ROWS, COLS), tl.float32)
     d_beta = tl.zeros((ROWS, COLS), tl.float32)
     for top in range(start, stop, ROWS):
-        rows = top + tl.arange(0, ROWS)[:, None]
+        rows = tile_rows(top, ROWS)
         inside = (rows < stop) & (cols < WIDTH)
         weights = load(assignment + rows * WIDTH + cols, inside)
         grad = load(d_folded + rows * WIDTH + cols, inside)

@@ -1,4 +1,5 @@
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -6,82 +7,88 @@ from torch.autograd.function import once_differentiable
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from gatepool_kernels.backend import backend_for
-from gatepool_kernels.batch_norm.checks import check_norm
 from gatepool_kernels.batch_norm.standardise import standardise, standardise_backward
 from gatepool_kernels.batch_norm.state import Norm
-from gatepool_kernels.batch_norm.statistics import statistics
-from gatepool_kernels.checks import check_axes, check_floats, check_positive, check_tensor
+from gatepool_kernels.batch_norm.statistics import Statistics, statistics
+from gatepool_kernels.frames.source import Source
+from gatepool_kernels.frames.state import Frames
 from gatepool_kernels.launch import as_rows, launching_on
 from gatepool_kernels.netvlad import reference
-from gatepool_kernels.netvlad.pool import Parameters, pool, pool_backward
+from gatepool_kernels.netvlad.checks import check_netvlad
+from gatepool_kernels.netvlad.pool import Activations, Parameters, pool, pool_backward
+from gatepool_kernels.netvlad.state import Clusters
 
 
-def netvlad(
-    frames: Tensor, lengths: Tensor, assignment: Tensor, centres: Tensor, frame_norm: Norm, logit_norm: Norm
-) -> Tensor:
-    """Pool `frames` [batch, frames, width] into unit descriptors [batch, clusters * width].
+def netvlad(modalities: Sequence[tuple[Frames, Clusters]]) -> Tensor:
+    """Pool each modality into a unit descriptor, and lay these side by side: [batch, sum of clusters * width].
 
-    `assignment` and `centres` are [clusters, width]. Only the first `lengths[i]` frames of video i are
-    read, and a video with none gives zeros. The result has autocast's dtype, or else `assignment`'s.
+    A video with no frames in a modality gives zeros there. The result has autocast's dtype, or else `assignment`'s.
     """
-    _check(frames, lengths, assignment, centres, frame_norm, logit_norm)
-    if backend_for(frames.device) == "reference":
-        return reference.netvlad(frames, lengths, assignment, centres, frame_norm, logit_norm)
-    params = (assignment, centres, frame_norm.weight, frame_norm.bias, logit_norm.weight, logit_norm.bias)
-    out: Tensor = _NetVLAD.apply(  # type: ignore[no-untyped-call]
-        as_rows(frames).view(frames.shape),  # Several kernels read them: if they need a copy, make one.
-        lengths.contiguous(),
-        frame_norm,
-        logit_norm,
-        *(tensor.contiguous() for tensor in params),
-    )
+    check_netvlad(modalities)
+    if backend_for(modalities[0][0].values.device) == "reference":
+        return reference.netvlad(modalities)
+    prepared = [_prepare(frames, clusters) for frames, clusters in modalities]
+    tensors = (tensor for modality in prepared for tensor in (modality.source.values, *modality.params))
+    out: Tensor = _NetVLAD.apply(prepared, *tensors)  # type: ignore[no-untyped-call]
     return out
 
 
-def _check(
-    frames: Tensor, lengths: Tensor, assignment: Tensor, centres: Tensor, frame_norm: Norm, logit_norm: Norm
-) -> None:
-    check_axes("frames", frames, "batch", "frames", "width")
-    check_axes("assignment", assignment, "clusters", "width")
-    (batch, _, width), clusters, device = frames.shape, len(assignment), frames.device
-    check_positive(features=width, clusters=clusters)
-    check_floats("frames", frames, frames.shape, device)
-    check_tensor("lengths", lengths, (batch,), device)
-    if lengths.is_floating_point() or lengths.dtype == torch.bool:
-        raise TypeError(f"lengths must be integers, not {lengths.dtype}")
-    check_floats("assignment", assignment, (clusters, width), device)
-    check_floats("centres", centres, (clusters, width), device)
-    check_norm("frame_norm", frame_norm, width, device)
-    check_norm("logit_norm", logit_norm, clusters, device)
+class _Modality(NamedTuple):
+    source: Source
+    params: Parameters
+    norms: tuple[Norm, Norm]
+
+
+class _Saved(NamedTuple):
+    values: Tensor | None
+    """Kept only for their own gradient."""
+    stats: Statistics
+    activations: Activations
+    params: Parameters
+
+
+def _prepare(frames: Frames, clusters: Clusters) -> _Modality:
+    assignment, centres, frame_norm, logit_norm = clusters
+    params = assignment, centres, frame_norm.weight, frame_norm.bias, logit_norm.weight, logit_norm.bias
+    return _Modality(Source.of(frames), Parameters(*(p.contiguous() for p in params)), (frame_norm, logit_norm))
 
 
 class _NetVLAD(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, frames: Tensor, lengths: Tensor, frame_norm: Norm, logit_norm: Norm, *tensors: Tensor
-    ) -> Tensor:
-        params, frames_need_grad = Parameters(*tensors), ctx.needs_input_grad[0]
-        dtype = reference.working_dtype(params.assignment)
-        with launching_on(frames.device):
-            stats = statistics(frames, lengths, frame_norm)
-            standard = standardise(frames, lengths, stats, dtype)
-            out, activations = pool(standard, lengths, params, logit_norm, frames_need_grad=frames_need_grad)
-
-        saved, ctx.structure = tree_flatten((frames if frames_need_grad else None, stats, activations, params))
-        ctx.save_for_backward(*saved)
-        ctx.norms = frame_norm, logit_norm
+    def forward(ctx: Any, modalities: list[_Modality], *tensors: Tensor) -> Tensor:
+        """`tensors` repeats each modality's values and parameters, where autograd can see them."""
+        ctx.widths = [modality.params.assignment.numel() for modality in modalities]
+        ctx.norms = [modality.norms for modality in modalities]
+        trainable = ctx.needs_input_grad[1 :: 1 + len(Parameters._fields)]
+        first = modalities[0]
+        dtype = reference.working_dtype(first.params.assignment)
+        out = first.source.values.new_empty(len(first.source.values), sum(ctx.widths), dtype=dtype)
+        with launching_on(out.device):
+            saved = list(map(_forward, modalities, trainable, out.split(ctx.widths, 1)))
+        leaves, ctx.structure = tree_flatten(saved)
+        ctx.save_for_backward(*leaves)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        frames, stats, activations, params = tree_unflatten(ctx.saved_tensors, ctx.structure)
-        frame_norm, logit_norm = ctx.norms
-        d_frames = None
+        saved = tree_unflatten(ctx.saved_tensors, ctx.structure)
         with launching_on(d_out.device):
-            d = pool_backward(d_out, activations, params, logit_norm)
-            if d.standard is not None:
-                d_frames = standardise_backward(
-                    d.standard, d.frame_affine, frames, activations.lengths, stats, frame_norm
-                )
-        return d_frames, None, None, None, d.assignment, d.centres, *d.frame_affine, *d.logit_affine
+            gradients = list(map(_backward, saved, ctx.norms, as_rows(d_out).split(ctx.widths, 1)))
+        return None, *(gradient for modality in gradients for gradient in modality)
+
+
+def _forward(modality: _Modality, trainable: bool, out: Tensor) -> _Saved:
+    source, params, (frame_norm, logit_norm) = modality
+    stats = statistics(source, frame_norm)
+    standard = standardise(source, stats, out.dtype)
+    activations = pool(standard, source.lengths, params, logit_norm, out, frames_need_grad=trainable)
+    return _Saved(source.values if trainable else None, stats, activations, params)
+
+
+def _backward(saved: _Saved, norms: tuple[Norm, Norm], d_out: Tensor) -> tuple[Tensor | None, ...]:
+    (values, stats, activations, params), (frame_norm, logit_norm) = saved, norms
+    d, d_values = pool_backward(d_out, activations, params, logit_norm), None
+    if values is not None and d.standard is not None:
+        d_values = standardise_backward(d.standard, d.frame_affine, values, activations.lengths, stats, frame_norm)
+    return d_values, d.assignment, d.centres, *d.frame_affine, *d.logit_affine

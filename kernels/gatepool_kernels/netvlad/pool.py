@@ -12,6 +12,7 @@ from torch import Tensor
 from gatepool_kernels.batch_norm.standardise import standardise_backward
 from gatepool_kernels.batch_norm.state import Norm
 from gatepool_kernels.batch_norm.statistics import Statistics, statistics
+from gatepool_kernels.frames.source import Source
 from gatepool_kernels.netvlad.assign import assign, assign_backward
 from gatepool_kernels.netvlad.descriptor import Norms, Residuals, describe, describe_backward
 from gatepool_kernels.netvlad.fold import fold, fold_backward
@@ -33,7 +34,7 @@ class Activations(NamedTuple):
     """What the backward pass needs from the forward pass."""
 
     standard: Tensor
-    lengths: Tensor
+    lengths: Tensor | None
     folded: Tensor
     logits: Tensor
     logit_stats: Statistics
@@ -53,17 +54,23 @@ class Gradients(NamedTuple):
 
 
 def pool(
-    standard: Tensor, lengths: Tensor, params: Parameters, logit_norm: Norm, *, frames_need_grad: bool
-) -> tuple[Tensor, Activations]:
-    """`standard` is contiguous, in the working dtype, and zero for padding."""
+    standard: Tensor,
+    lengths: Tensor | None,
+    params: Parameters,
+    logit_norm: Norm,
+    out: Tensor,
+    *,
+    frames_need_grad: bool,
+) -> Activations:
+    """Fills `out`. `standard` is contiguous, in the working dtype, and zero for padding."""
     folded, shift = fold(params.assignment, params.gamma, params.beta, standard.dtype)
     logits = standard @ folded.T
-    stats = statistics(logits, lengths, logit_norm, shift)
+    stats = statistics(Source(logits, lengths), logit_norm, shift)
     assignments, mass = assign(logits, lengths, stats, params.logit_weight, params.logit_bias)
     sums = assignments.mT @ standard
-    out, norms = describe(Residuals(sums, mass, params.centres, params.gamma, params.beta))
+    norms = describe(Residuals(sums, mass, params.centres, params.gamma, params.beta), out)
     kept = assignments if frames_need_grad else None
-    return out, Activations(standard, lengths, folded, logits, stats, kept, sums, mass, norms)
+    return Activations(standard, lengths, folded, logits, stats, kept, sums, mass, norms)
 
 
 def pool_backward(d_out: Tensor, saved: Activations, params: Parameters, logit_norm: Norm) -> Gradients:
