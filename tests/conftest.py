@@ -8,6 +8,10 @@ if not torch.cuda.is_available():
     # Triton reads this as its kernels are imported.
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
+# Tests run side by side, and their models are too small to gain from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -15,3 +19,32 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def features(tmp_path_factory):
+    """Stock WebDataset tars of two feature modalities, with an odd number of samples in every split."""
+    from tests.support import write_feature_tars
+
+    return write_feature_tars(tmp_path_factory.mktemp("features"), train=101, val=23, test=37)
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """A table of short videos with sound."""
+    from gatepool_launch.demo import render_clips
+
+    return render_clips(tmp_path_factory.mktemp("clips") / "clips", {"train": 18, "val": 9})
+
+
+@pytest.fixture(scope="session")
+def packed_clips(clips):
+    import gatepool
+
+    gatepool.pack(clips, clips.parent.parent / "data", workers=1)
+    return clips.parent.parent / "data"

@@ -2,26 +2,18 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from gatepool_kernels import Frames
 
-class Ragged(NamedTuple):
-    """One modality of a batch: a padded sequence for each sample. Length 0 means that it is absent."""
-
-    values: Tensor
-    """[batch, frames, ...], zero past each length."""
-    lengths: Tensor
-    """[batch]"""
-    picks: Tensor | None = None
-    """[batch, frames]: the stored features that training drew, left for the device to gather."""
-
-    @property
-    def mask(self) -> Tensor:
-        return torch.arange(self.values.shape[1], device=self.lengths.device) < self.lengths[:, None]
+__all__ = ["Batch", "Frames"]
 
 
 class Batch(NamedTuple):
-    inputs: dict[str, Ragged]
+    inputs: dict[str, Frames]
+    """By modality: stored features, pictures [batch, frames, size, size, 3] as bytes, or log-mel sound.
+
+    A sample that lacks a modality has length 0 there.
+    """
     labels: Tensor
     """[batch, most labels]: class ids padded with NO_LABEL. An id past the model's is a class it never saw."""

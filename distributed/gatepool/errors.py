@@ -9,7 +9,7 @@ class GatepoolError(Exception):
 def unknown(kind: str, name: str, known: Iterable[str]) -> GatepoolError:
     """The error for a name that does not exist, with the nearest one that does."""
     known = list(known)
-    nearest = get_close_matches(name, known, n=1)
+    nearest = [each for each in known if each.endswith(f".{name}")] or get_close_matches(name, known, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {some(known, 12)}"
     return GatepoolError(f"unknown {kind} {name!r}: {hint}")
 

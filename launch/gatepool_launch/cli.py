@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(sys.argv[1:] if arguments is None else arguments)
     first_rank = os.environ.get("RANK", "0") == "0"
     logger = logging.getLogger("gatepool")
-    logger.handlers, logger.propagate = [_AboveProgressBar()], False
+    logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO if first_rank else logging.ERROR)
     try:
         with _stdout_to_stderr():

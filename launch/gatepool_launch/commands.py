@@ -1,6 +1,7 @@
 """Each command's arguments, and the call that it makes."""
 
 import argparse
+import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -130,9 +131,14 @@ def _recipes(options: Options) -> Result:
 
 
 def _launch(options: Options) -> Result:
-    from gatepool_launch.local import launch_local
+    from gatepool_launch.local import gpu_count, launch_local
 
     inner = parse(options.command)
     if inner.run not in (_train, _evaluate, _predict):
         raise gatepool.GatepoolError("launch runs train, eval or predict")
-    raise SystemExit(launch_local(options.command + ["--json"] * options.json, options.procs))
+    count = options.procs or gpu_count()
+    if inner.run is _train:
+        for settings in load_config(inner.recipe, parse_overrides(inner.settings)).stage_settings():
+            settings.rank_batch(count)
+    program = [sys.executable, "-m", "gatepool_launch", *options.command, *["--json"] * options.json]
+    raise SystemExit(launch_local(program, count))

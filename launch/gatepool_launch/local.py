@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +11,15 @@ import joblib
 from gatepool.environment import STORE_VARIABLE
 
 
-def launch_local(command: list[str], count: int | None) -> int:
-    """Run a gatepool command as `count` ranks. The first that fails ends the rest, and gives the exit status."""
-    if count is None:
-        import torch
+def gpu_count() -> int:
+    """1 on a machine with none."""
+    import torch
 
-        count = max(1, torch.cuda.device_count())
+    return max(1, torch.cuda.device_count())
+
+
+def launch_local(program: list[str], count: int) -> int:
+    """Run `program` as `count` ranks. The first that fails ends the rest, and gives the exit status."""
     ranks: list[subprocess.Popen[bytes]] = []
     with TemporaryDirectory(prefix="gatepool-") as folder:
         shared = {
@@ -30,7 +32,7 @@ def launch_local(command: list[str], count: int | None) -> int:
         try:
             for rank in map(str, range(count)):
                 environment = shared | {"RANK": rank, "LOCAL_RANK": rank}
-                ranks.append(subprocess.Popen([sys.executable, "-m", "gatepool_launch", *command], env=environment))
+                ranks.append(subprocess.Popen(program, env=environment))
             while None in (statuses := [process.poll() for process in ranks]) and not any(statuses):
                 time.sleep(0.05)
             return next(filter(None, statuses), 0)

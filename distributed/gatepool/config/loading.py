@@ -105,7 +105,7 @@ def _validated(section: type[S], tree: dict[str, Any], prefix: str) -> S:
     key = prefix + ".".join(map(str, first["loc"]))
     if first["type"] == "extra_forbidden":
         keys = list(dotted_keys(section, prefix))
-        raise unknown("key", key, [known for known in keys if known.endswith(f".{key}")] or keys)
+        raise unknown("key", key, keys)
     if first["type"] == "missing":
         raise GatepoolError(f"{key} is not set: add {key}=FOLDER")
     raise GatepoolError(f"{key}={first['input']!r}: {first['msg']}")

@@ -11,6 +11,8 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
 )
 
 from gatepool.errors import GatepoolError, some
@@ -29,6 +31,13 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_flag_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation not in (bool, bool | None):
+            raise ValueError("this is not a true-or-false setting")
+        return value
 
 
 class FeatureInput(Section):
@@ -106,6 +115,8 @@ class TrainConfig(Section):
     zero: int = Field(0, ge=0, le=3)
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     sync_norm: bool | None = None
+    wide: PositiveInt | None = 2**22
+    graphs: bool | None = None
 
     def rank_batch(self, ranks: int) -> int:
         """Samples in one rank's forward pass."""

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from gatepool.files import read_text
 from gatepool.schema import Classes
 
 MAX_CLASSES = 100_000
-_HEADERS = ("name", "label", "class", "label_name", "class_name")
+_ID_COLUMN = re.compile(r"(\w+[_ ])?(id|index)", re.IGNORECASE)
+_NAME_COLUMN = re.compile(r"(\w+[_ ])?name|label|class", re.IGNORECASE)
 
 
 def clean_label(text: str) -> str:
@@ -71,22 +73,37 @@ def translation(source: Classes, target: Classes) -> NDArray[np.int64]:
 
 
 def read_class_file(path: Path) -> Classes:
-    """A name on each line, or a table of ids and names."""
-    rows = [cells for _, cells in read_rows(path, lambda cells: len(cells) > 1 and cells[0].isdigit())]
-    if rows:
-        entries = [(label_number(cells[0]), clean_label(cells[1]) if cells[1:] else "") for cells in rows]
-    else:
-        lines = [clean_label(line.strip(',;"')) for line in read_text(path).splitlines()]
-        names = [line for line in lines if line]
-        has_header = path.suffix.lower() != ".txt" and names and names[0].lower() in _HEADERS
-        entries = list(enumerate(names[1:] if has_header else names))
-        if len(set(names)) < len(names):
-            raise GatepoolError(f"{path}: {next(n for n in names if names.count(n) > 1)!r} is listed twice")
-    by_id = {number: name for number, name in entries if number is not None}
+    """A table with id and name columns, or a class on each line: its name, or its id and then its name."""
+    entries = _table_entries(path) or _line_entries(path)
+    by_id = {number: clean_label(name) for text, name in entries if (number := label_number(text)) is not None}
     if not entries or len(by_id) < len(entries):
         raise GatepoolError(f"{path}: give a name on each line, or a distinct whole number and a name")
     _check_size(max(by_id) + 1)
     return Classes(names=[by_id.get(number) or str(number) for number in range(max(by_id) + 1)], fixed=True)
+
+
+def _table_entries(path: Path) -> list[tuple[str, str]]:
+    def columns(header: list[str]) -> list[int]:
+        found = ([n for n, cell in enumerate(header) if kind.fullmatch(cell)] for kind in (_ID_COLUMN, _NAME_COLUMN))
+        return [places[0] for places in found if places]
+
+    rows = [cells for _, cells in read_rows(path, lambda cells: len(columns(cells)) == 2)]
+    if not rows:
+        return []
+    number, name = columns(rows[0])
+    return [(cells[number], cells[name]) for cells in (row + [""] * len(rows[0]) for row in rows[1:])]
+
+
+def _line_entries(path: Path) -> list[tuple[str, str]]:
+    lines = [name for line in read_text(path).splitlines() if (name := line.strip(',;\t "'))]
+    if lines and path.suffix.lower() != ".txt" and _NAME_COLUMN.fullmatch(lines[0]):
+        del lines[0]
+    numbered_lines = [match for line in lines if (match := re.fullmatch(r'([0-9]+)[,;\t "]+(.+)', line))]
+    if len(numbered_lines) == len(lines):
+        return [(match[1], match[2]) for match in numbered_lines]
+    if repeated := [name for name, count in Counter(lines).items() if count > 1]:
+        raise GatepoolError(f"{path}: {repeated[0]!r} is listed twice")
+    return [(str(number), name) for number, name in enumerate(lines)]
 
 
 def _check_size(count: int) -> None:

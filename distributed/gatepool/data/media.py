@@ -25,6 +25,8 @@ VIDEO_SUFFIXES = {
 AUDIO_SUFFIXES = {".aac", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".ogg", ".opus", ".wav", ".wma"}
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 MAX_HOURS = 4
+# Other decoders read the setting once, or hold several frames in a packet.
+_SKIPS_BY_PACKET = ("h264", "hevc")
 
 Picture = NDArray[np.uint8]
 
@@ -173,7 +175,8 @@ class Clip:
         for number, packet in zip(range(needed.nonzero()[0][-1] + 1), packets, strict=False):
             if not needed[number]:
                 continue
-            decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+            if decoder.name in _SKIPS_BY_PACKET:
+                decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
             frames = decoder.decode(packet)
             if not needed[number + 1 : number + 2].any():
                 frames += decoder.decode(None)

@@ -118,6 +118,7 @@ def _staging(out: Path) -> Iterator[Path]:
     except BaseException:
         with suppress(OSError):
             for folder in created:
+                (folder / LOCK).unlink(missing_ok=True)
                 folder.rmdir()
         raise
 

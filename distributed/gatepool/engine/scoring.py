@@ -20,11 +20,11 @@ from gatepool.tasks import Task, build_task
 
 
 def task_with(weights: Tensors | None, schema: Schema, config: Config, device: torch.device) -> Task:
-    """A task that shares `weights`, or with None a newly initialised one."""
+    """A task with these weights, or with None a newly initialised one."""
     with device:
         task = build_task(schema, config)
     if weights is not None:
-        task.load_state_dict(weights, assign=True)
+        task.load_state_dict(weights)
     return task.to(device)
 
 

@@ -1,45 +1,95 @@
 """One optimiser step of one stage."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable
+from copy import deepcopy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gatepool.batch import Batch
 from gatepool.config import TrainConfig
+from gatepool.engine.checkpoint import Tensors
+from gatepool.engine.graphs import Replayed
 from gatepool.engine.update import Update, matches
+from gatepool.engine.wide import widen_linears
 from gatepool.engine.zero import Engine
 from gatepool.models.norm import BatchNorm
 from gatepool.parallel import world_size
 from gatepool.tasks import Task
 
 _FEWEST_FOR_LOCAL_NORM = 32
+_STEPS_IN_FLIGHT = 2
+
+Losses = dict[str, Tensor]
 
 
 class Stepper:
     def __init__(self, task: Task, settings: TrainConfig, device: torch.device) -> None:
-        self.bf16 = settings.precision == "bf16" or (settings.precision == "auto" and device.type == "cuda")
-        few = settings.rank_batch(world_size()) < _FEWEST_FOR_LOCAL_NORM
-        self.synchronised = world_size() > 1 and (few if settings.sync_norm is None else settings.sync_norm)
-        _prepare(task, settings, self.synchronised)
-        self.engine = Engine(task, settings, self.bf16)
-        self.update = Update(self.engine, settings, device)
+        self._task, self._device = task, device
+        placeholders = {id(weight): nn.Parameter(weight.to("meta"), False) for weight in task.parameters()}
+        self._weightless = deepcopy(task, placeholders)
 
-    def step(self, micro_batches: Sequence[Batch], learning_rate: float) -> dict[str, Tensor]:
+        size = settings.rank_batch(world_size())
+        self.bf16 = settings.precision == "bf16" or (settings.precision == "auto" and device.type == "cuda")
+        synchronised = size < _FEWEST_FOR_LOCAL_NORM if settings.sync_norm is None else settings.sync_norm
+        _prepare(task, settings.trainable, synchronised and world_size() > 1)
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
+        self.wide = widen_linears(task, settings.wide, size, dtype) if settings.wide else []
+        self._engine = Engine(task, settings, self.bf16)
+        self.update = Update([*self._engine.pieces, *self.wide], settings, device)
+
+        self._run: Callable[[list[Batch]], Losses] = self._eagerly
+        self._in_flight: deque[torch.cuda.Event] = deque()
+
+    def step(self, micro_batches: list[Batch], learning_rate: float) -> Losses:
         """Train on this rank's micro-batches, and return their mean losses."""
         self.update.learning_rate.fill_(learning_rate)
+        losses = self._run(micro_batches)
+        if self._device.type == "cuda":
+            # Queued steps hold their batches, so the host may run only a little ahead. The GPU never idles here.
+            self._in_flight.append(torch.cuda.Event(blocking=True))
+            self._in_flight[-1].record()
+            if len(self._in_flight) > _STEPS_IN_FLIGHT:
+                self._in_flight.popleft().synchronize()
+        return losses
+
+    def capture(self, example: list[Batch]) -> None:
+        """Replay later steps from a CUDA graph. The steps that this takes change nothing."""
+        state = [*self._task.buffers(), self.update.skipped, self.update.paused]
+        before = [tensor.clone() for tensor in state]
+        self.update.paused.fill_(True)
+        self._run = Replayed(self._eagerly, example)
+        for tensor, value in zip(state, before, strict=True):
+            tensor.copy_(value)
+
+    def weights(self) -> Tensors:
+        """The plain model's state dict, on every rank."""
+        return self._engine.weights() | {layer.name: layer.whole(layer.master) for layer in self.wide}
+
+    def plain_task(self, weights: Tensors) -> Task:
+        """The task as it was before DeepSpeed, sharing `weights`."""
+        task = deepcopy(self._weightless)
+        task.load_state_dict(weights, assign=True)
+        return task
+
+    def close(self) -> None:
+        del self._run
+        self._engine.close()
+
+    def _eagerly(self, micro_batches: list[Batch]) -> Losses:
         losses = []
         for batch in micro_batches:
-            losses.append(self.engine.backward(batch))
-            applied = self.engine.step(self.update.apply)
+            losses.append(self._engine.backward(batch))
+            applied = self._engine.step(self.update.apply)
         if not applied:
-            self.update.count_skip(True)
+            self.update.discard()
         return {name: torch.stack([each[name] for each in losses]).mean() for name in losses[0]}
 
 
-def _prepare(task: Task, settings: TrainConfig, synchronised: bool) -> None:
+def _prepare(task: Task, trainable: list[str], synchronised: bool) -> None:
     for name, weight in task.named_parameters():
-        weight.requires_grad_(weight.requires_grad and matches(name, settings.trainable))
+        weight.requires_grad_(weight.requires_grad and matches(name, trainable))
     for module in task.modules():
         if isinstance(module, BatchNorm):
             module.synchronised = synchronised

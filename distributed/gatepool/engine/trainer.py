@@ -25,12 +25,12 @@ from gatepool_kernels import backend_for
 log = logging.getLogger(__name__)
 
 
-def check_trainable(run: Run, ranks: int) -> None:
+def check_trainable(run: Run, device: torch.device) -> None:
     """Find what is wrong with the settings before anything is written."""
-    task = task_with(None, run.data_schema, run.config, torch.device("meta"))
+    task = task_with(None, run.data_schema, run.config, device)
     names = [name for name, _ in task.named_parameters()]
     for settings in run.config.stage_settings():
-        settings.rank_batch(ranks)
+        settings.rank_batch(world_size())
         if settings.metric not in (None, *task.metrics):
             raise unknown("train.metric", str(settings.metric), task.metrics)
         for pattern in settings.trainable:
@@ -54,7 +54,7 @@ class Trainer:
             schedule = Schedule(settings, len(self.training.split))
             if schedule.steps_left(progress):
                 stepper = self._stepper(settings, progress, weights_step)
-                with closing(stepper.engine):
+                with closing(stepper):
                     self._train_stage(stepper, schedule, progress)
         return progress
 
@@ -62,6 +62,10 @@ class Trainer:
         settings, size = schedule.settings, schedule.settings.rank_batch(world_size())
         first = progress.positions["data"] + rank() * size
         batches = self.training.shuffled(self._seed(progress.stage), first, size, size * world_size())
+        if self._uses_graphs(settings):
+            with closing(self.training.shuffled(0, 0, size, size)) as examples:
+                example = [next(examples) for _ in range(settings.accumulate)]
+            stepper.capture(example)
         title = f"stage {progress.stage + 1}" if self.config.stages else "train"
         self.monitor.begin_stage(title, progress.stage_step, schedule.planned_steps(progress))
 
@@ -102,7 +106,7 @@ class Trainer:
         on_gpu = self.device.type == "cuda"
         decoded = any(modality.kind != "features" for modality in self.schema.modalities.values())
         log.info(
-            "%d x %s, %s, DeepSpeed ZeRO-%d, %s, kernels: %s, decoding: %s",
+            "%d x %s, %s, DeepSpeed ZeRO-%d, %s, kernels: %s, decoding: %s, CUDA graphs: %s, wide layers: %d",
             world_size(),
             torch.cuda.get_device_name(self.device) if on_gpu else "CPU",
             torch.distributed.get_backend(),
@@ -110,6 +114,8 @@ class Trainer:
             "bf16" if stepper.bf16 else "fp32",
             backend_for(self.device),
             f"DALI on the {'GPU' if on_gpu else 'CPU'}" if decoded else "none needed",
+            "on" if self._uses_graphs(settings) else "off",
+            len(stepper.wide),
         )
         log.info(
             f"{count:,} parameters; {', '.join(self.schema.modalities)} -> {len(self.schema.classes.names):,} classes; "
@@ -138,7 +144,7 @@ class Trainer:
                 len(losses),
             )
             stepper.update.skipped[0] = 0
-        if in_a_row >= min(settings.max_skipped, max(progress.stage_step, 2)):
+        if in_a_row >= settings.max_skipped:
             raise GatepoolError(
                 f"step {progress.step}: {in_a_row} updates in a row were not finite: "
                 "look for NaN in the features, or lower train.lr"
@@ -148,9 +154,9 @@ class Trainer:
         self.monitor.training(progress.step, values | stopwatch.lap(len(losses) * settings.batch))
 
     def _checkpoint(self, stepper: Stepper, settings: TrainConfig, progress: Progress, validate: bool) -> None:
-        weights = stepper.engine.weights()
+        weights = stepper.weights()
         if validate:
-            task = task_with(weights, self.schema, self.config, self.device)
+            task = stepper.plain_task(weights)
             metric, metrics = (
                 settings.metric or task.metrics[0],
                 measure(task, self.validation, self.config.eval_batch),
@@ -163,6 +169,13 @@ class Trainer:
             self.monitor.validation(progress.step, metrics, metrics[metric] >= best)
         moments = stepper.update.moments()
         on_first_rank(lambda: self.checkpoints.save(progress, weights, moments))
+
+    def _uses_graphs(self, settings: TrainConfig) -> bool:
+        """By default only where the step is known to be capturable: built-in parts, on one rank."""
+        parts = (self.config.task, self.config.model.name, *self.config.model.encoders.values())
+        by_default = world_size() == 1 and not any(":" in name for name in parts)
+        wanted = by_default if settings.graphs is None else settings.graphs
+        return wanted and self.device.type == "cuda" and settings.zero == 0
 
     def _seed(self, *parts: int) -> int:
         return int(np.random.SeedSequence([self.config.seed, len(parts), *parts]).generate_state(1, np.uint64)[0])

@@ -20,7 +20,7 @@ from gatepool.engine.schedule import Schedule
 from gatepool.engine.trainer import Trainer, check_trainable
 from gatepool.errors import GatepoolError, some
 from gatepool.files import locked
-from gatepool.parallel import rank, world_size
+from gatepool.parallel import rank
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def train(recipe: str | Path | Config, settings: Mapping[str, Any] | None = None
     )
     refuse_foreign_files(out)
     join_ranks(device, even_alone=True)
-    check_trainable(run, world_size())
+    check_trainable(run, device)
 
     with ExitStack() as stack:
         stack.enter_context(chosen_kernels(config, device))

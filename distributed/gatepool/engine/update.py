@@ -1,4 +1,4 @@
-"""The update, for every ZeRO stage: penalty, per-tensor clipping, Adam, and the skip of non-finite steps."""
+"""The update, for every kind of piece: penalty, per-tensor clipping, Adam, and the skip of non-finite steps."""
 
 from fnmatch import fnmatchcase
 
@@ -7,10 +7,11 @@ from torch import Tensor
 
 from gatepool.config import TrainConfig
 from gatepool.engine.checkpoint import Tensors
-from gatepool.engine.zero import Engine
+from gatepool.engine.piece import Piece
 from gatepool.parallel import sum_over_ranks
+from gatepool_kernels import AdamState, AdamStep, adam_update, square_norm
 
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+_MOMENTS = {"exp_avg": "mean", "exp_avg_sq": "square"}
 _STEPS = "steps"
 
 
@@ -19,59 +20,62 @@ def matches(name: str, patterns: list[str]) -> bool:
 
 
 class Update:
-    """Works on this rank's pieces of the parameters, and never waits for the device."""
+    """All that changes between steps is a tensor on the device, so the host never waits and a graph can replay it."""
 
-    def __init__(self, engine: Engine, settings: TrainConfig, device: torch.device) -> None:
-        self._engine, self._settings = engine, settings
+    def __init__(self, pieces: list[Piece], settings: TrainConfig, device: torch.device) -> None:
+        self._pieces, self._clip = pieces, settings.clip
+        self._states = [
+            AdamState(
+                piece.master,
+                torch.zeros_like(piece.master),
+                torch.zeros_like(piece.master),
+                piece.working_copy,
+                penalty=settings.penalty * matches(piece.name, settings.penalised),
+                weight_decay=settings.weight_decay * piece.is_matrix,
+            )
+            for piece in pieces
+        ]
+        self._replicas = torch.tensor([piece.replicas for piece in pieces], device=device)
+        self._count = torch.zeros((), device=device)
         self.learning_rate = torch.zeros((), device=device)
+        self.paused = torch.zeros((), dtype=torch.bool, device=device)
+        """While true, every step is skipped."""
         self.skipped = torch.zeros(2, dtype=torch.int64, device=device)
         """Steps skipped in all, and in a row."""
 
-        self._weights = [piece.weight for piece in engine.pieces]
-        self._penalised = [n for n, piece in enumerate(engine.pieces) if matches(piece.name, settings.penalised)]
-        groups = [
-            {"params": [weight], "weight_decay": settings.weight_decay if len(piece.shape) > 1 else 0}
-            for piece, weight in zip(engine.pieces, self._weights, strict=True)
-        ]
-        self._adam = torch.optim.AdamW(groups, self.learning_rate, fused=True, capturable=device.type == "cuda")
-        for weight in self._weights:
-            moments = {moment: torch.zeros_like(weight) for moment in _MOMENTS}
-            self._adam.state[weight] = {"step": torch.zeros((), device=device), **moments}
-
     @torch.no_grad()
     def apply(self) -> None:
-        settings, gradients = self._settings, [piece.gradient for piece in self._engine.pieces]
-        if settings.penalty:
-            for number in self._penalised:
-                gradients[number].add_(self._weights[number], alpha=settings.penalty)
-        squares = torch.stack(torch._foreach_norm(gradients)).square()
-        norms = (sum_over_ranks(squares) if self._engine.partitioned else squares).sqrt()
-        if settings.clip:
-            torch._foreach_mul_(gradients, list(settings.clip / norms.clamp(min=settings.clip)))
+        gradients = [piece.take_gradient() for piece in self._pieces]
+        squares = torch.stack(list(map(square_norm, self._states, gradients)))
+        norms = sum_over_ranks(squares / self._replicas).sqrt()
+        scales = self._clip / norms.clamp(min=self._clip) if self._clip else torch.ones_like(norms)
 
-        broken = ~norms.isfinite().all()
-        self.count_skip(broken)
-        for weight, gradient in zip(self._weights, gradients, strict=True):
-            weight.grad = gradient
-        self._adam.found_inf = broken.float()  # type: ignore[attr-defined]
-        self._adam.step()
-        self._adam.zero_grad()
+        skip = ~norms.isfinite().all() | self.paused
+        self._count_skip(skip)
+        self._count += ~skip
+        step = AdamStep(self.learning_rate, self._count, skip)
+        for state, gradient, scale in zip(self._states, gradients, scales, strict=True):
+            adam_update(state, gradient, scale, step)
 
-    def count_skip(self, skipped: Tensor | bool) -> None:
-        self.skipped += skipped
-        self.skipped[1] *= skipped
+    def discard(self) -> None:
+        """Skip a step that DeepSpeed has refused."""
+        for piece in self._pieces:
+            piece.take_gradient()
+        self._count_skip(True)
 
     def moments(self) -> Tensors:
-        states = [self._adam.state[weight] for weight in self._weights]
-        return {_STEPS: states[0]["step"]} | {
-            f"{piece.name}/{moment}": self._engine.whole(piece, state[moment])
-            for piece, state in zip(self._engine.pieces, states, strict=True)
-            for moment in _MOMENTS
+        return {_STEPS: self._count} | {
+            f"{piece.name}/{stored}": piece.whole(getattr(state, moment))
+            for piece, state in zip(self._pieces, self._states, strict=True)
+            for stored, moment in _MOMENTS.items()
         }
 
     def load_moments(self, moments: Tensors) -> None:
-        for piece, weight in zip(self._engine.pieces, self._weights, strict=True):
-            state = self._adam.state[weight]
-            state["step"].copy_(moments[_STEPS])
-            for moment in _MOMENTS:
-                state[moment].copy_(piece.part_of(moments[f"{piece.name}/{moment}"]))
+        self._count.copy_(moments[_STEPS])
+        for piece, state in zip(self._pieces, self._states, strict=True):
+            for stored, moment in _MOMENTS.items():
+                getattr(state, moment).copy_(piece.part_of(moments[f"{piece.name}/{stored}"]))
+
+    def _count_skip(self, skip: Tensor | bool) -> None:
+        self.skipped += skip
+        self.skipped[1:].mul_(skip)

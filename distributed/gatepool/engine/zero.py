@@ -2,8 +2,8 @@
 
 import logging
 import math
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import deepspeed
@@ -15,30 +15,30 @@ from gatepool.engine.checkpoint import Tensors
 from gatepool.parallel import rank, sum_over_ranks, world_size
 
 
-@dataclass(frozen=True)
-class Piece:
-    """This rank's part, possibly empty, of one flattened float32 parameter."""
+class ZeroPiece:
+    """A `Piece` of a flattened parameter that DeepSpeed reduces and gathers."""
 
-    name: str
-    shape: torch.Size
-    start: int
-    """Where the piece lies in the parameter."""
-    holder: Tensor
-    """The tensor that DeepSpeed gives the optimiser: the parameter, or a flat partition of many."""
-    span: slice
-    """Where the piece lies in `holder`."""
+    working_copy: Tensor | None = None
 
-    @property
-    def weight(self) -> Tensor:
-        return self.holder.detach().view(-1)[self.span]
+    def __init__(self, name: str, shape: torch.Size, replicas: int, start: int, holder: Tensor, span: slice) -> None:
+        """The piece lies at `start` in the parameter, and at `span` in the tensor that the optimiser is given."""
+        self.name, self.is_matrix, self.replicas = name, len(shape) > 1, replicas
+        self._shape, self._start, self._holder, self._span = shape, start, holder, span
+        self.master = holder.detach().view(-1)[span]
 
-    @property
-    def gradient(self) -> Tensor:
-        gradient = self.holder.grad
-        return torch.zeros_like(self.weight) if gradient is None else gradient.reshape(-1)[self.span]
+    def take_gradient(self) -> Tensor:
+        gradient = self._holder.grad
+        return torch.zeros_like(self.master) if gradient is None else gradient.reshape(-1)[self._span]
+
+    def whole(self, local: Tensor) -> Tensor:
+        if self.replicas == world_size():
+            return local.view(self._shape)
+        joined = local.new_zeros(self._shape)
+        self.part_of(joined).copy_(local)
+        return sum_over_ranks(joined)
 
     def part_of(self, whole: Tensor) -> Tensor:
-        return whole.view(-1)[self.start : self.start + self.span.stop - self.span.start]
+        return whole.view(-1)[self._start : self._start + len(self.master)]
 
 
 class _Delegate(torch.optim.Optimizer):
@@ -60,18 +60,17 @@ class Engine:
         self._optimiser = _Delegate(trained.values(), {"lr": settings.lr})
 
         deepspeed.utils.logger.setLevel(logging.ERROR)
-        # This op would be compiled at start-up, so a CPU would need a C++ compiler.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        warnings.filterwarnings("ignore", r"`torch.distributed.\w+_tensor` is deprecated")  # ZeRO-3 calls these.
+        # Otherwise DeepSpeed compiles an op at start-up, after probing the CPU in a subprocess that can hang.
+        deepspeed.ops.__compatible_ops__ = {}
         config = _deepspeed_config(settings, bf16, sum(map(math.prod, shapes.values())))
         self._engine, *_ = deepspeed.initialize(model=module, optimizer=self._optimiser, config=config)
         if settings.zero == 0 and world_size() == 1:
             self._engine.enable_backward_allreduce = False  # It would only copy the gradients.
-        self.pieces = [Piece(name, shapes[name], *self._locate(weight)) for name, weight in trained.items()]
-
-    @property
-    def partitioned(self) -> bool:
-        """Whether each rank holds only a part of the pieces."""
-        return self._stage > 0 and world_size() > 1
+        replicas = 1 if settings.zero else world_size()
+        self.pieces = [
+            ZeroPiece(name, shapes[name], replicas, *self._locate(weight)) for name, weight in trained.items()
+        ]
 
     def backward(self, batch: Any) -> dict[str, Tensor]:
         """Run one micro-batch forward and back, and return its losses."""
@@ -84,14 +83,6 @@ class Engine:
         self._optimiser.on_step = update
         self._engine.step()
         return bool(self._engine.was_step_applied())
-
-    def whole(self, piece: Piece, local: Tensor) -> Tensor:
-        """Join the ranks' values for a piece into the parameter's shape."""
-        if not self.partitioned:
-            return local.view(piece.shape)
-        joined = local.new_zeros(piece.shape)
-        piece.part_of(joined).copy_(local)
-        return sum_over_ranks(joined)
 
     @torch.no_grad()
     def weights(self) -> Tensors:

@@ -1,4 +1,4 @@
-"""The models. Each is built as `Model(schema, config)` and maps named `Ragged` inputs to its output."""
+"""The models. Each is built as `Model(schema, config)` and maps named `Frames` inputs to its output."""
 
 from torch import nn
 

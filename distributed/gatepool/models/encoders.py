@@ -1,11 +1,11 @@
-"""Small trainable encoders. Each is built as `Encoder(modality, config)`, has a `width`, and maps `Ragged` to
-`Ragged` frames of that width, whatever the padding."""
+"""Small trainable encoders. Each is built as `Encoder(modality, config)`, has a `width`, and maps `Frames` to
+`Frames` frames of that width, whatever the padding."""
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from gatepool.batch import Ragged
+from gatepool.batch import Frames
 from gatepool.config import Config
 from gatepool.models.norm import BatchNorm
 from gatepool.schema import Kind, Modality
@@ -33,12 +33,12 @@ class PictureEncoder(nn.Module):
         )
         self.norms = nn.ModuleList(BatchNorm(width, config.model) for width in widths[1:])
 
-    def forward(self, pictures: Ragged) -> Ragged:
+    def forward(self, pictures: Frames) -> Frames:
         flat, mask = pictures.values.flatten(0, 1), pictures.mask.flatten()
         # Without batch statistics frames are independent, so a long video need not be held all at once.
         size = len(flat) if self.training else _EVALUATION_CHUNK
         frames = torch.cat([self._encode(*chunk) for chunk in zip(flat.split(size), mask.split(size), strict=True)])
-        return Ragged(frames.unflatten(0, pictures.mask.shape), pictures.lengths)
+        return Frames(frames.unflatten(0, pictures.mask.shape), pictures.lengths)
 
     def _encode(self, pixels: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
         x = pixels / 127.5 - 1
@@ -62,13 +62,13 @@ class SoundEncoder(nn.Module):
         )
         self.norms = nn.ModuleList(BatchNorm(self.width, config.model) for _ in shapes)
 
-    def forward(self, sound: Ragged) -> Ragged:
+    def forward(self, sound: Frames) -> Frames:
         x = sound._replace(values=self.input_norm(sound.values, sound.mask))
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             assert isinstance(convolution, nn.Conv1d)
             # Zeros past the end, as the convolution itself would pad a sound that stood alone.
             values = convolution((x.values * x.mask[..., None]).mT).mT
-            x = Ragged(values, -(-x.lengths // convolution.stride[0]))
+            x = Frames(values, -(-x.lengths // convolution.stride[0]))
             x = x._replace(values=F.relu(norm(values, x.mask)))
         return x
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from gatepool.batch import Ragged
+from gatepool.batch import Frames
 from gatepool.config import Config
 from gatepool.models.gating import ContextGate, MixtureOfExperts
-from gatepool.models.inputs import Inputs, slot
+from gatepool.models.inputs import Inputs
 from gatepool.models.norm import BatchNorm
 from gatepool.models.pooling import POOLINGS
 from gatepool.schema import Schema
@@ -21,21 +21,13 @@ class GatedPooling(nn.Module):
         super().__init__()
         model, classes = config.model, len(schema.classes.names)
         self.inputs = Inputs(schema, config)
-
-        widest_first = sorted(self.inputs.widths.items(), key=lambda entry: -entry[1])
-        clusters = model.clusters + model.clusters[-1:] * len(widest_first)
-        pools = {
-            slot(name): POOLINGS[model.pooling](width, count, model)
-            for (name, width), count in zip(widest_first, clusters, strict=False)
-        }
-        self.pools = nn.ModuleDict(pools)
-        width = sum(pool.width for pool in pools.values())
+        self.pooling = POOLINGS[model.pooling](self.inputs.widths, model)
+        width = self.pooling.width
 
         self.projection = nn.Sequential()
         if model.hidden:
             linear = nn.Linear(width, model.hidden, bias=not model.hidden_activation)
-            # The authors scale by the clusters and not the fan-in, since NetVLAD's output has unit length.
-            nn.init.normal_(linear.weight, std=(clusters[0] if model.pooling == "netvlad" else width) ** -0.5)
+            nn.init.normal_(linear.weight, std=self.pooling.projection_std)
             self.projection.append(linear)
             if model.hidden_activation:
                 self.projection.extend([BatchNorm(model.hidden, model), nn.ReLU6()])
@@ -50,9 +42,8 @@ class GatedPooling(nn.Module):
         if model.init == "prior":
             self._start_at_prior(schema, model.experts)
 
-    def forward(self, inputs: dict[str, Ragged]) -> Tensor:
-        pooled = [self.pools[slot(name)](frames) for name, frames in self.inputs(inputs).items()]
-        hidden = self.hidden_gate(self.projection(torch.cat(pooled, 1)))
+    def forward(self, inputs: dict[str, Frames]) -> Tensor:
+        hidden = self.hidden_gate(self.projection(self.pooling(self.inputs(inputs))))
         probabilities: Tensor = self.class_gate(self.mixture(self.dropout(hidden)))
         return probabilities
 

@@ -1,13 +1,13 @@
 import torch
 from torch import nn
 
-from gatepool.batch import Ragged
+from gatepool.batch import Frames
 from gatepool.config import Config
 from gatepool.errors import unknown
 from gatepool.models.encoders import DEFAULT_ENCODERS, ENCODERS
-from gatepool.models.features import prepare_features
 from gatepool.plugins import resolve
 from gatepool.schema import Schema
+from gatepool_kernels import unit_scales
 
 
 def slot(modality: str) -> str:
@@ -16,14 +16,15 @@ def slot(modality: str) -> str:
 
 
 class Inputs(nn.Module):
-    """Every modality, raw or stored, to frames of floats. Each branch runs for every batch, present or not."""
+    """Every modality, raw or stored, to frames ready for pooling. Each branch runs for every batch, present or not."""
 
     def __init__(self, schema: Schema, config: Config) -> None:
         super().__init__()
         for name in config.model.encoders.keys() - schema.modalities.keys():
             raise unknown("modality in model.encoders", name, schema.modalities)
-        self._stored = [name for name, modality in schema.modalities.items() if modality.kind == "features"]
-        self._feature_norm, self._dropout = config.model.feature_norm, config.model.modality_dropout
+        stored = [name for name, modality in schema.modalities.items() if modality.kind == "features"]
+        groups = {"joint": [stored] if stored else [], "separate": [[name] for name in stored], "none": []}
+        self._unit_groups, self._dropout = groups[config.model.feature_norm], config.model.modality_dropout
         self.encoders = nn.ModuleDict()
         self.widths: dict[str, int] = {}
         for name, modality in schema.modalities.items():
@@ -33,15 +34,18 @@ class Inputs(nn.Module):
             else:
                 self.widths[name] = modality.width or 0
 
-    def forward(self, inputs: dict[str, Ragged]) -> dict[str, Ragged]:
-        frames = inputs | prepare_features({name: inputs[name] for name in self._stored}, self._feature_norm)
+    def forward(self, inputs: dict[str, Frames]) -> dict[str, Frames]:
+        frames = dict(inputs)
+        for group in self._unit_groups:
+            scales = unit_scales([inputs[name] for name in group])
+            frames |= {name: inputs[name]._replace(scales=scales) for name in group}
         frames = {
             name: self.encoders[slot(name)](frames[name]) if slot(name) in self.encoders else frames[name]
             for name in self.widths
         }
         return self._drop_modalities(frames) if self.training and self._dropout else frames
 
-    def _drop_modalities(self, frames: dict[str, Ragged]) -> dict[str, Ragged]:
+    def _drop_modalities(self, frames: dict[str, Frames]) -> dict[str, Frames]:
         """Hide modalities at random, but never all that a sample has."""
         lengths = torch.stack([ragged.lengths for ragged in frames.values()])
         kept = lengths * (torch.rand(lengths.shape, device=lengths.device) >= self._dropout)

@@ -9,8 +9,7 @@ from gatepool.batch import Batch
 from gatepool.metrics.classification import TOP, Ranking, classification_metrics, rank
 from gatepool.schema import Schema
 from gatepool.tasks.base import Task
-
-_LOG_FLOOR = 1e-5
+from gatepool_kernels import cross_entropy
 
 
 class Classification(Task):
@@ -24,12 +23,7 @@ class Classification(Task):
         self.register_buffer("untrained", torch.tensor(schema.class_counts) == 0, persistent=False)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        probabilities = self.model(batch.inputs).float()
-        # Padding is -1, so it lands in a first column that is then dropped.
-        targets = probabilities.new_zeros(len(probabilities), probabilities.shape[1] + 1, dtype=torch.bool)
-        targets = targets.scatter_(1, batch.labels + 1, True)[:, 1:]
-        likelihoods = torch.where(targets, probabilities, 1 - probabilities)
-        return {"cross_entropy": -(likelihoods + _LOG_FLOOR).log().sum(1).mean()}
+        return {"cross_entropy": cross_entropy(self.model(batch.inputs).float(), batch.labels)}
 
     def score(self, batch: Batch, top: int | None) -> Sequence[Tensor]:
         """A class with no training sample is never predicted, so its labels count as misses."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gatepool.batch import Ragged
+from gatepool.batch import Frames
 from gatepool.config import InputConfig
 from gatepool.data.dataset import Split
 from gatepool.data.index import Integers
@@ -73,7 +73,7 @@ class Reader(ABC):
         """About what one unit of a sample's length takes on the device."""
 
     @abstractmethod
-    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Ragged:
+    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Frames:
         """With `draws`, a training batch, whose shape is always the same. Without, the whole of each sample."""
 
     def whole_file(self, files: ShardFiles, sample: int, row: int) -> io.BytesIO:

@@ -8,7 +8,7 @@ from typing import Any
 import joblib
 import torch
 from nvidia.dali import Pipeline, fn, math, types
-from torch.utils.dlpack import from_dlpack
+from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
 
 from gatepool.parallel import local_world_size
 from gatepool.schema import SAMPLE_RATE
@@ -33,7 +33,11 @@ class Graph:
             pipeline, self._pipeline = self._pipeline or self._build(), None
             (output,) = pipeline.run(**inputs)
             self._pipeline = pipeline
-            return from_dlpack(output.as_tensor())
+            # A copy, so that torch's allocator owns the batch and DALI may reuse its buffer.
+            batch: torch.Tensor = to_torch_tensor(output.as_tensor(), copy=True)
+            if batch.is_cuda:
+                torch.cuda.current_stream().synchronize()
+            return batch
 
     def _build(self) -> Pipeline:
         on_gpu = self._device.type == "cuda"

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gatepool.batch import Ragged
+from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
 from gatepool.data.readers.base import Draws, Reader, ShardFiles, spread
 from gatepool.data.readers.buffers import BufferRing
@@ -27,7 +27,7 @@ class FeatureReader(Reader):
     def _ring(self) -> BufferRing:
         return BufferRing(pinned=self.device.type == "cuda")
 
-    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Ragged:
+    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Frames:
         stored = self.where.lengths[rows].astype(np.int64)
         resample = draws is not None and self.config.features.resample and self.longest > 1
         frames = max(1, int(stored.max())) if draws is None else min(self.longest, self.draws)
@@ -44,12 +44,12 @@ class FeatureReader(Reader):
             if picks is not None and len(array) > frames:
                 array, picks[sample] = array[picks[sample]], np.arange(frames)
             values[sample, : len(array)] = array
-        for sample in np.flatnonzero(stored < frames):
+        for sample in np.flatnonzero(stored < frames).tolist():
             values[sample, stored[sample] :] = 0
 
         if resample and picks is not None:
-            return Ragged(*map(self.to_device, (values, np.where(stored, self.draws, 0), picks)))
-        return Ragged(self.to_device(values), self.to_device(np.minimum(stored, frames)))
+            return Frames(*map(self.to_device, (values, np.where(stored, self.draws, 0), picks)))
+        return Frames(self.to_device(values), self.to_device(np.minimum(stored, frames)))
 
     def _copy(self, files: ShardFiles, rows: Integers, samples: Integers, values: NDArray[Any]) -> None:
         first = self.where.first[rows[samples]]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gatepool.batch import Ragged
+from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
 from gatepool.data.media import Clip, reading
 from gatepool.data.readers.base import Draws, Reader, ShardFiles, spread
@@ -39,7 +39,7 @@ class PictureReader(Reader):
     def _graphs(self) -> dict[bool, Graph]:
         return {encoded: picture_graph(self.config.pictures.size, encoded, self.device) for encoded in (True, False)}
 
-    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Ragged:
+    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Frames:
         config, stored = self.config.pictures, self.where.lengths[rows].astype(np.int64)
         views = np.tile(np.array(_WHOLE_CENTRE, np.float32), (len(rows), 1))
         frames = max(1, int(stored.max())) if draws is None else min(self.longest, config.frames)
@@ -62,7 +62,7 @@ class PictureReader(Reader):
             while chunk := list(islice(alike, MOST_ITEMS)):
                 samples, places, _ = zip(*chunk, strict=True)
                 values[list(samples), list(places)] = self._decode(self._graphs[encoded], chunk, views, rows)
-        return Ragged(values, self.to_device(lengths))
+        return Frames(values, self.to_device(lengths))
 
     def _fetch(self, files: ShardFiles, sample: int, row: int, picks: Integers) -> Iterator[NDArray[np.uint8]]:
         if self.where.encodings[row] == Encoding.CONTAINER:

@@ -3,7 +3,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gatepool.batch import Ragged
+from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
 from gatepool.data.media import Clip, reading
 from gatepool.data.readers.base import Draws, Reader, ShardFiles
@@ -21,7 +21,7 @@ class SoundReader(Reader):
     def _graph(self) -> Graph:
         return log_mel_graph(self.config.sound.mels, self.device)
 
-    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Ragged:
+    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Frames:
         stored = self.where.lengths[rows].astype(np.int64)
         window = stored.max() if draws is None else min(self.longest, round(self.config.sound.seconds * SAMPLE_RATE))
         lengths = np.minimum(stored, window)
@@ -39,6 +39,6 @@ class SoundReader(Reader):
 
         chunks = (sounds[start : start + MOST_ITEMS] for start in range(0, len(rows), MOST_ITEMS))
         values = torch.cat([self._graph.run(sound=chunk) for chunk in chunks])
-        frames = Ragged(values, self.to_device(np.where(lengths, 1 + np.maximum(lengths - WINDOW, 0) // HOP, 0)))
+        frames = Frames(values, self.to_device(np.where(lengths, 1 + np.maximum(lengths - WINDOW, 0) // HOP, 0)))
         values.masked_fill_(~frames.mask[..., None], 0)
         return frames

@@ -1,6 +1,6 @@
 import csv
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gatepool.errors import GatepoolError
@@ -15,17 +15,26 @@ def read_rows(path: Path, starts_table: Callable[[list[str]], bool]) -> list[tup
     The delimiter is whichever one reveals that row. Blank rows are dropped.
     """
     lines = io.StringIO(read_text(path)).readlines()
-    for skipped, line in enumerate(lines[:_MOST_TITLE_ROWS]):
-        for delimiter in ",\t;|":
-            rows = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
-            try:
-                first = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                if first and starts_table(_trimmed(first)):
-                    numbered = [(skipped + rows.line_num, _trimmed(cells)) for cells in rows]
-                    return [(number, cells) for number, cells in numbered if cells]
-            except csv.Error as error:
-                raise GatepoolError(f"{path}, line {skipped + max(1, rows.line_num)}: {error}") from None
+    try:
+        for skipped, line in enumerate(lines[:_MOST_TITLE_ROWS]):
+            for delimiter in ",\t;|":
+                if starts_table(_trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))):
+                    return list(_numbered_rows(path, lines, skipped, delimiter))
+    except csv.Error as error:
+        raise GatepoolError(f"{path}: {error}") from None
     return []
+
+
+def _numbered_rows(path: Path, lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    # An unclosed quote swallows the rest of the file, and so also the blank line added here.
+    rows = csv.reader([*lines[skipped:], "\n"], delimiter=delimiter, skipinitialspace=True)
+    first_line = skipped + 1
+    for cells in rows:
+        if cells and skipped + rows.line_num > len(lines):
+            raise GatepoolError(f"{path}, line {first_line}: a quote is never closed")
+        if cells := _trimmed(cells):
+            yield first_line, cells
+        first_line = skipped + rows.line_num + 1
 
 
 def _trimmed(cells: list[str]) -> list[str]:

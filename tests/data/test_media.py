@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from gatepool.data.media import Clip, read_image
+from gatepool.schema import SAMPLE_RATE, MediaSettings
+from tests.support import real_data, write_video
+
+GROUPS = {"g": "7", "bf": "2", "sc_threshold": "0"}
+VIDEOS = {
+    "h264.mp4": ("libx264", GROUPS),
+    "open-gop.mp4": ("libx264", {"x264-params": "keyint=7:open-gop=1:bframes=3:b-adapt=0:scenecut=0"}),
+    "hevc.mp4": ("libx265", {"x265-params": "keyint=7:log-level=none"}),
+    "vp9.webm": ("libvpx-vp9", {"g": "7"}),
+    "av1.mkv": ("libsvtav1", {"g": "7"}),
+    "mpeg4.avi": ("mpeg4", GROUPS | {"qmin": "1", "qmax": "1"}),
+    "h264.ts": ("libx264", GROUPS),
+}
+
+
+def frame_numbers(frames):
+    return [round(frame.mean() / 4) for frame in frames]
+
+
+@pytest.mark.parametrize("name", VIDEOS)
+def test_frames_are_chosen_by_time(name, tmp_path):
+    path = write_video(tmp_path / name, 60, 10, *VIDEOS[name], size=(96, 64))
+    clip = Clip(path, MediaSettings(fps=2))
+    assert clip.frame_count == 12
+    assert frame_numbers(clip.frames(range(12))) == [5 * n + 2 for n in range(12)]
+    assert frame_numbers(clip.frames([1, 1, 6, 11])) == [7, 7, 32, 57]
+    assert frame_numbers(Clip(path, MediaSettings(fps=10)).frames(range(60))) == list(range(60))
+
+
+def test_sound_starts_with_the_picture(tmp_path):
+    sound = Clip(write_video(tmp_path / "late.mkv", click=3.5, start=2), MediaSettings()).sound()
+    assert len(sound) / SAMPLE_RATE == pytest.approx(3, abs=0.01)
+    assert np.argmax(sound > 10_000) / SAMPLE_RATE == pytest.approx(1.5, abs=0.005)
+
+
+def test_a_download_that_was_cut_short_is_refused(tmp_path):
+    path = write_video(tmp_path / "half.mkv", click=1)
+    path.write_bytes(path.read_bytes()[:1500])
+    with pytest.raises(ValueError, match="cut short"):
+        Clip(path, MediaSettings())
+
+
+def test_pictures_are_upright_and_never_enlarged(tmp_path):
+    image, exif = Image.new("RGB", (80, 40), "red"), Image.Exif()
+    exif[0x0112] = 6
+    image.save(tmp_path / "turned.jpg", exif=exif)
+    assert read_image(tmp_path / "turned.jpg", 256).size == (40, 80)
+    assert read_image(tmp_path / "turned.jpg", 20).size == (20, 40)
+
+
+def test_sixteen_bit_pictures_keep_their_tones(tmp_path):
+    Image.fromarray(np.full((20, 20), 2**15, np.uint16)).save(tmp_path / "deep.png")
+    assert read_image(tmp_path / "deep.png", 256).getpixel((0, 0)) == (128, 128, 128)
+
+
+@pytest.mark.parametrize(
+    ("name", "landscape", "has_sound"),
+    [
+        ("video_90.mov", False, False),
+        ("flipping_a_pancake.mkv", True, True),
+        ("cursed-vfr.mp4", True, False),
+        ("h265_10bits.mp4", False, False),
+        ("test.avi", True, True),
+    ],
+)
+def test_awkward_videos(name, landscape, has_sound):
+    clip = Clip(real_data("awkward_media") / name, MediaSettings())
+    frames = list(clip.frames(range(clip.frame_count)))
+    assert len(frames) == clip.frame_count
+    assert (frames[0].shape[1] > frames[0].shape[0]) == landscape
+    assert bool(clip.sound_length and clip.sound().any()) == has_sound

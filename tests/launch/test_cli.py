@@ -1,0 +1,79 @@
+import json
+import os
+import shutil
+
+import pytest
+
+from gatepool_launch.cli import main
+from tests.support import SMALL, command
+
+SETTINGS = [f"{key}={value}" for key, value in SMALL.items()]
+
+
+def test_the_demo_learns_labels_that_need_picture_and_sound(tmp_path):
+    done = command("demo", "--out", tmp_path / "demo", "--json")
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert result["test"]["top1"] > 0.9
+    assert all(each["labels"][0]["label"] in each["input"] for each in result["predictions"])
+    assert "kernels: " in done.stderr
+    assert "data wait" in done.stderr
+
+
+def test_training_needs_no_compiler_and_prints_only_json(features, tmp_path):
+    environment = os.environ | {"PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    environment |= {"TORCH_EXTENSIONS_DIR": str(tmp_path / "extensions")}
+    done = command("train", "gated-moe", f"data={features}", "--json", f"out={tmp_path}", *SETTINGS, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["steps"] == 6
+    assert not (tmp_path / "extensions").exists()
+
+
+def test_launch_trains_and_evaluates_on_two_ranks(features, tmp_path):
+    def launched(*arguments):
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        done = command("launch", "local", "--procs", 2, "--", *arguments, "--json", env=environment)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    run = tmp_path / "a run's $HOME"
+    trained = launched("train", "gated-netvlad", f"data={features}", f"out={run}", *SETTINGS)
+    assert launched("eval", run).items() <= trained.items()
+
+
+def test_results_are_shown_as_text(packed_clips, capfd):
+    assert main(["inspect", str(packed_clips)]) == main(["recipes"]) == 0
+    text = capfd.readouterr().out
+    assert "train 18, val 9" in text
+    assert "gated-netvlad-yt8m" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("pack nothing.csv out", "nothing.csv: no such file"),
+        ("pack labels.csv out --classes nothing.txt", "nothing.txt: No such file"),
+        ("pack labels.csv out --fps 0", "fps"),
+        ("inspect .", "holds no dataset"),
+        ("train gated-netvlad out=out", "data is not set"),
+        ("train gated-netvlad data=labels.csv out=out", "gatepool pack"),
+        ("launch local -- train gated-netvlad data=d out=out train.lrr=1", "did you mean 'train.lr'"),
+        ("launch local --procs 3 -- train gated-netvlad data=d out=out train.batch=32", "use 30, 33"),
+        ("eval out", "out is not a run"),
+        ("predict out a.mp4", "out is not a run"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(arguments, message, clips, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(shutil.copytree(clips.parent, tmp_path / "here"))
+    assert main(arguments.split()) == 1
+    out, error = capfd.readouterr()
+    assert (out, error.count("\n")) == ("", 1)
+    assert message in error
+    assert not (tmp_path / "here" / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["demo", "pack", "inspect", "train", "eval", "predict", "recipes", "launch"])
+def test_help_has_an_example(name, capfd):
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    assert f"example:\n  gatepool {name}" in capfd.readouterr().out
