@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 from gatepool.errors import GatepoolError
 
 if TYPE_CHECKING:
+    from gatepool.bench.run import benchmark
     from gatepool.data.inspection import inspect
     from gatepool.data.packing import pack
     from gatepool.engine.evaluation import evaluate
     from gatepool.engine.prediction import predict
     from gatepool.engine.training import train
 
-__all__ = ["GatepoolError", "evaluate", "inspect", "pack", "predict", "train"]
+__all__ = ["GatepoolError", "benchmark", "evaluate", "inspect", "pack", "predict", "train"]
 
 # Imported on first use, since torch, DALI and DeepSpeed take seconds to load.
 _MODULES = {
+    "benchmark": "bench.run",
     "inspect": "data.inspection",
     "pack": "data.packing",
     "evaluate": "engine.evaluation",

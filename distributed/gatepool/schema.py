@@ -32,6 +32,8 @@ class MediaSettings(BaseModel):
 
     fps: float = Field(4.0, gt=0, le=240)
     short_side: int = Field(256, ge=16, le=4096)
+    video: Literal["frames", "h264", "keep"] = "frames"
+    """JPEG frames, the same frames as H.264, or the file as it came."""
 
 
 class Schema(BaseModel):

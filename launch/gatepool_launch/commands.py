@@ -52,6 +52,7 @@ def parse(arguments: Sequence[str]) -> Options:
     add("--classes", metavar="FILE", help="fixes the class ids: a name on each line, or id,name rows")
     add("--fps", type=float, help="frames stored for each second of video (default: 4)")
     add("--short-side", type=_positive, metavar="PIXELS", help="larger pictures shrink to this (default: 256)")
+    add("--video", choices=["frames", "h264", "keep"], help="store JPEG frames (default), re-encode, or keep the file")
     add("--skip-bad", action="store_true", help="leave out and list what cannot be decoded")
     add("--workers", type=_positive, metavar="N", help="processes (default: one a core)")
 
@@ -74,10 +75,15 @@ def parse(arguments: Sequence[str]) -> Options:
     add("inputs", nargs="+", metavar="INPUT", help="media files, arrays, TFRecords, tars, or folders of them")
     add("--top", type=_positive, default=5, metavar="N", help="labels for each input (default: 5)")
 
+    example = "train gated-netvlad data=data train.batch=64"
+    add = command("bench", "measure throughput on this machine", example, _bench, display.benchmark)
+    add("part", choices=["kernels", "data", "step", "train"])
+    add("settings", nargs="*", metavar="[RECIPE] KEY=VALUE", help="default: gated-netvlad-yt8m on synthetic data")
+
     command("recipes", "list the built-in recipes", "--json", _recipes, display.recipes)
 
     example = "local --procs 2 -- train gated-netvlad data=data out=run"
-    add = command("launch", "run train, eval or predict on many processes", example, _launch, display.table)
+    add = command("launch", "run train, eval, predict or bench on many processes", example, _launch, display.table)
     add("where", choices=["local"])
     add("--procs", type=_positive, metavar="N", help="default: one a GPU")
     add("command", nargs="+", metavar="COMMAND", help="a gatepool command, after --")
@@ -104,7 +110,7 @@ def _demo(options: Options) -> Result:
 
 
 def _pack(options: Options) -> Result:
-    names = ("split", "labels", "separator", "classes", "fps", "short_side", "skip_bad", "workers")
+    names = ("split", "labels", "separator", "classes", "fps", "short_side", "video", "skip_bad", "workers")
     gatepool.pack(options.source, options.out, **{name: getattr(options, name) for name in names})
     return gatepool.inspect(options.out)
 
@@ -126,6 +132,12 @@ def _predict(options: Options) -> Result:
     return {"predictions": gatepool.predict(options.folder, options.inputs, top=options.top)}
 
 
+def _bench(options: Options) -> Result:
+    words = options.settings
+    recipe = words.pop(0) if words and "=" not in words[0] else "gated-netvlad-yt8m"
+    return gatepool.benchmark(options.part, recipe, parse_overrides(words))
+
+
 def _recipes(options: Options) -> Result:
     return {"recipes": list(recipes()), "summaries": recipes()}
 
@@ -134,8 +146,8 @@ def _launch(options: Options) -> Result:
     from gatepool_launch.local import gpu_count, launch_local
 
     inner = parse(options.command)
-    if inner.run not in (_train, _evaluate, _predict):
-        raise gatepool.GatepoolError("launch runs train, eval or predict")
+    if inner.run not in (_train, _evaluate, _predict, _bench):
+        raise gatepool.GatepoolError("launch runs train, eval, predict or bench")
     count = options.procs or gpu_count()
     if inner.run is _train:
         for settings in load_config(inner.recipe, parse_overrides(inner.settings)).stage_settings():

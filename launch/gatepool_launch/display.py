@@ -40,6 +40,13 @@ def predictions(result: Result) -> str:
     )
 
 
+def benchmark(result: Result) -> str:
+    figures = {
+        name: f"{value:,.{0 if value >= 100 else 3}f}" for name, value in result.items() if isinstance(value, float)
+    }
+    return table(result | figures | {"versions": ", ".join(map(" ".join, result["versions"].items()))})
+
+
 def recipes(result: Result) -> str:
     return table(result["summaries"])
 

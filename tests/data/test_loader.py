@@ -1,6 +1,9 @@
 import io
+import tracemalloc
 import wave
+from collections import deque
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,6 +135,19 @@ def test_a_buffer_is_reused_only_when_nothing_refers_to_it():
     assert ring.take((4, 5), dtype).ctypes.data != address
     del view
     assert ring.take((4, 5), dtype).ctypes.data == address
+
+
+def test_memory_stays_flat_over_ten_thousand_batches(features):
+    def allocated_after(count):
+        deque(islice(batches, count), 0)
+        return tracemalloc.get_traced_memory()[0], len(list(Path("/proc/self/fd").iterdir()))
+
+    batches = loader_for(features).shuffled(0, 0, 2, 2)
+    tracemalloc.start()
+    (early, early_files), (late, late_files) = allocated_after(500), allocated_after(10_000)
+    tracemalloc.stop()
+    assert late - early < 200_000
+    assert late_files <= early_files + 8
 
 
 @pytest.mark.gpu

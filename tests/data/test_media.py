@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from av.codec.hwaccel import HWAccel
 from PIL import Image
 
-from gatepool.data.media import Clip, read_image
+from gatepool.data.media.clip import Clip
+from gatepool.data.media.image import read_image
+from gatepool.data.media.packets import Decoders
 from gatepool.schema import SAMPLE_RATE, MediaSettings
 from tests.support import real_data, write_video
 
@@ -30,6 +33,22 @@ def test_frames_are_chosen_by_time(name, tmp_path):
     assert frame_numbers(clip.frames(range(12))) == [5 * n + 2 for n in range(12)]
     assert frame_numbers(clip.frames([1, 1, 6, 11])) == [7, 7, 32, 57]
     assert frame_numbers(Clip(path, MediaSettings(fps=10)).frames(range(60))) == list(range(60))
+
+
+@pytest.mark.parametrize("name", VIDEOS)
+@pytest.mark.parametrize("hardware", [None, pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_one_decoder_serves_clip_after_clip(name, hardware, tmp_path):
+    if hardware and name == "mpeg4.avi":
+        pytest.skip("NVDEC is used for H.264, HEVC, VP9 and AV1")
+    decoders = Decoders(hardware and HWAccel(hardware, allow_software_fallback=False))
+    for frames, numbers in [(30, [3, 20]), (12, [0, 11]), (30, [29])]:
+        path = write_video(tmp_path / name, frames, 10, *VIDEOS[name], size=(192, 160))
+        assert frame_numbers(Clip(path, MediaSettings(fps=10)).frames(numbers, decoders)) == numbers
+
+
+def test_a_shared_decoder_keeps_each_clip_upright():
+    clip = Clip(real_data("awkward_media") / "video_90.mov", MediaSettings())
+    assert np.array_equal(next(clip.frames([0], Decoders(None))), next(clip.frames([0])))
 
 
 def test_sound_starts_with_the_picture(tmp_path):

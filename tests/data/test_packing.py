@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 import webdataset
 from hypothesis import given
 from hypothesis import strategies as st
@@ -41,6 +42,15 @@ def test_videos_become_shards_that_stock_webdataset_reads(packed_clips):
     assert {"audio.wav", "labels.json"} < samples[0].keys()
     report = gatepool.inspect(packed_clips)
     assert (report["splits"], len(report["classes"]), report["problems"]) == ({"train": 18, "val": 9}, 9, [])
+
+
+@pytest.mark.parametrize("video", ["h264", "keep"])
+def test_compressed_video_gives_the_batches_that_frames_do(video, clips, packed_clips, tmp_path):
+    gatepool.pack(clips, tmp_path, video=video, workers=1)
+    expected, found = (next(loader_for(data).shuffled(0, 0, 18, 18)) for data in (packed_clips, tmp_path))
+    assert torch.equal(found.inputs["audio"].values, expected.inputs["audio"].values)
+    assert torch.equal(found.inputs["video"].lengths, expected.inputs["video"].lengths)
+    assert (found.inputs["video"].values.float() - expected.inputs["video"].values).abs().mean() < 4
 
 
 def test_the_number_of_workers_does_not_change_a_byte(clips, packed_clips, tmp_path):

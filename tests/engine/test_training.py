@@ -147,6 +147,12 @@ def test_the_logs_hold_speed_and_data_wait(features, tmp_path):
     assert [event.value for event in events.Scalars("train/loss")] == pytest.approx(logged(tmp_path, "loss"))
 
 
+def test_profiling_writes_a_trace(features, tmp_path):
+    train_small(features, tmp_path, train__profile=True, train__steps=15, train__validate_every=15)
+    events = json.loads((tmp_path / "profile" / "rank-0.json").read_text())["traceEvents"]
+    assert len({event["name"] for event in events if event["name"].startswith("ProfilerStep#")}) == 5
+
+
 class Logistic(nn.Module):
     def __init__(self, schema, config):
         super().__init__()

@@ -50,6 +50,7 @@ class PictureInput(Section):
     size: int = Field(64, ge=16, le=1024)
     zoom: float = Field(1.2, ge=1, le=4)
     flip: bool = False
+    nvdec: bool = False
 
 
 class SoundInput(Section):
@@ -117,6 +118,10 @@ class TrainConfig(Section):
     sync_norm: bool | None = None
     wide: PositiveInt | None = 2**22
     graphs: bool | None = None
+    profile: bool = False
+
+    def uses_bf16(self, device_type: str) -> bool:
+        return self.precision == "bf16" or (self.precision == "auto" and device_type == "cuda")
 
     def rank_batch(self, ranks: int) -> int:
         """Samples in one rank's forward pass."""

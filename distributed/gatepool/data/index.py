@@ -52,6 +52,11 @@ class Locations:
     offsets: Integers
     sizes: Integers
 
+    def extent(self, row: int, number: int = 0) -> tuple[int, int]:
+        """The offset and size of one of the row's files."""
+        file = self.first[row] + number
+        return int(self.offsets[file]), int(self.sizes[file])
+
 
 class Index:
     def __init__(self, path: Path) -> None:

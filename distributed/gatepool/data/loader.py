@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import count, islice
 
-import joblib
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
@@ -22,7 +21,7 @@ from gatepool.data.order import SampleOrder, draws
 from gatepool.data.readers import READERS
 from gatepool.data.readers.base import ShardFiles
 from gatepool.errors import GatepoolError, some
-from gatepool.parallel import local_world_size
+from gatepool.parallel import own_cores
 from gatepool.schema import NO_LABEL, Schema
 
 BATCH_BYTES = 512 * 2**20
@@ -33,6 +32,10 @@ _MOST_THREADS = 8
 
 # The rows of a batch, and for training the seed and position that its augmentation is drawn from.
 Plan = tuple[Integers, tuple[int, int] | None]
+
+
+def reader_threads() -> int:
+    return min(_MOST_THREADS, own_cores())
 
 
 class Loader:
@@ -48,16 +51,18 @@ class Loader:
             found = stored.get(name, expected)
             if (found.kind, found.width) != (expected.kind, expected.width):
                 raise GatepoolError(f"the model's {name!r} is {describe(expected)}, the data's {describe(found)}")
-            self._readers[name] = READERS[found.kind](split, name, found, config, schema.media, device)
+            self._readers[name] = READERS[found.kind](split, name, found, config, device)
         # NO_LABEL, which is -1, indexes its own entry at the end.
         self._class_ids = np.append(translation(split.manifest.classes, schema.classes), NO_LABEL).astype(np.int64)
         self._local = threading.local()
 
-    def shuffled(self, seed: int, position: int, size: int, stride: int) -> Generator[Batch, None, None]:
+    def plans(self, seed: int, position: int, size: int, stride: int) -> Iterator[Plan]:
         """Endless training batches of `size` samples, from `position`, `position + stride` and so on."""
         order = SampleOrder(len(self.split), seed)
-        plans = ((self.split.rows[order.take(start, size)], (seed, start)) for start in count(position, stride))
-        return self._ahead(plans)
+        return ((self.split.rows[order.take(start, size)], (seed, start)) for start in count(position, stride))
+
+    def shuffled(self, seed: int, position: int, size: int, stride: int) -> Generator[Batch, None, None]:
+        return self._ahead(self.plans(seed, position, size, stride))
 
     def whole(self, batches: Iterable[Integers]) -> Generator[Batch, None, None]:
         """These rows, each in full and without augmentation."""
@@ -76,10 +81,10 @@ class Loader:
             start += fitting
         return batches
 
-    def read(self, plan: Plan) -> Batch:
+    def read(self, plan: Plan, files: ShardFiles | None = None) -> Batch:
         rows, drawn_at = plan
         inputs = {}
-        with self._own_stream(), ShardFiles(self.split, rows) as files:
+        with self._own_stream(), files or ShardFiles(self.split, rows) as files:
             for name, reader in self._readers.items():
                 random = None
                 if drawn_at and reader.draws:
@@ -91,7 +96,7 @@ class Loader:
             return Batch(inputs, labels.to(self._device))
 
     def _ahead(self, plans: Iterator[Plan]) -> Generator[Batch, None, None]:
-        threads = max(1, min(_MOST_THREADS, joblib.cpu_count() // local_world_size()))
+        threads = reader_threads()
         pool = ThreadPoolExecutor(threads, "gatepool-reader")
         pending: deque[Future[Batch]] = deque(pool.submit(self.read, plan) for plan in islice(plans, 2))
         try:

@@ -37,6 +37,7 @@ def pack(
     classes: str | Path | None = None,
     fps: float | None = None,
     short_side: int | None = None,
+    video: str | None = None,
     skip_bad: bool = False,
     workers: int | None = None,
 ) -> Manifest:
@@ -47,7 +48,7 @@ def pack(
         manifest = Manifest.read(out / MANIFEST) if (out / MANIFEST).exists() else Manifest()
         if taken := sorted(splits.keys() & manifest.splits.keys()):
             raise GatepoolError(f"{out} already has the split {taken[0]!r}: name another with --split")
-        _apply_media(manifest, out, fps=fps, short_side=short_side)
+        _apply_media(manifest, out, fps=fps, short_side=short_side, video=video)
         if classes is not None:
             _apply_class_file(manifest, out, Path(classes))
         _number_labels(manifest, splits)
@@ -123,7 +124,7 @@ def _staging(out: Path) -> Iterator[Path]:
         raise
 
 
-def _apply_media(manifest: Manifest, out: Path, **options: float | None) -> None:
+def _apply_media(manifest: Manifest, out: Path, **options: object) -> None:
     given = {name: value for name, value in options.items() if value is not None}
     try:
         media = MediaSettings.model_validate(manifest.media.model_dump() | given)

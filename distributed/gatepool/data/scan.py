@@ -19,7 +19,8 @@ import pyarrow as pa
 from gatepool.data.classes import clean_label
 from gatepool.data.index import MODALITY_COLUMNS, SAMPLE_COLUMNS, Encoding
 from gatepool.data.manifest import merge_modality
-from gatepool.data.media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip, reading
+from gatepool.data.media.clip import Clip
+from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.splits import group_hash
 from gatepool.errors import GatepoolError
 from gatepool.schema import SAMPLE_RATE, MediaSettings, Modality

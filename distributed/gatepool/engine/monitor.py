@@ -76,7 +76,7 @@ class Monitor:
             return
         finite: dict[str, Any] = {name: value if math.isfinite(value) else None for name, value in values.items()}
         with self._path.open("a") as file:
-            file.write(json.dumps({"step": step, "split": split, **finite}) + "\n")
+            file.write(json.dumps({"step": step, "split": split, "time": round(time.time(), 3), **finite}) + "\n")
         for name, value in values.items():
             self._board.add_scalar(f"{split}/{name}", value, step)
 

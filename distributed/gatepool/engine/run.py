@@ -11,7 +11,7 @@ from gatepool.schema import Schema
 
 RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.yaml", "metrics.jsonl"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
-_LIBRARIES = ("gatepool", "torch", "triton", "deepspeed", "webdataset", "nvidia-dali-cuda130", "av")
+LIBRARIES = ("gatepool", "torch", "triton", "deepspeed", "webdataset", "nvidia-dali-cuda130", "av")
 # A resumed run may change these, and `train.*` but for its metric and what it trains.
 _FREE = ("data", "out", "kernels", "eval_batch", "stages", "train.")
 _FIXED = ("train.metric", "train.trainable")
@@ -30,7 +30,7 @@ class Run(Document):
         return cls.read(folder / RUN_FILE)
 
     def store(self, folder: Path) -> None:
-        self.versions = {name: version(name) for name in _LIBRARIES}
+        self.versions = {name: version(name) for name in LIBRARIES}
         self.write(folder / RUN_FILE)
         write_text(folder / CONFIG_FILE, to_yaml(self.config))
 

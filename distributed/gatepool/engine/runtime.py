@@ -13,7 +13,7 @@ from torch._C._distributed_c10d import FileStore, HashStore, Store
 from gatepool.config import Config
 from gatepool.environment import STORE_VARIABLE
 from gatepool.errors import GatepoolError
-from gatepool.parallel import gather_objects, rank
+from gatepool.parallel import gather_objects, local_rank, rank
 from gatepool_kernels import use_backend
 
 T = TypeVar("T")
@@ -22,11 +22,15 @@ T = TypeVar("T")
 def local_device() -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    number = int(os.environ.get("LOCAL_RANK", 0))
+    number = local_rank()
     if number >= torch.cuda.device_count():
         raise GatepoolError(f"there are more processes on this machine than its {torch.cuda.device_count()} GPUs")
     torch.cuda.set_device(number)
     return torch.device("cuda", number)
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
 def join_ranks(device: torch.device, *, even_alone: bool = False) -> None:

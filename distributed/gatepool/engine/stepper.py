@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
 from gatepool.batch import Batch
 from gatepool.config import TrainConfig
+from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import Tensors
 from gatepool.engine.graphs import Replayed
 from gatepool.engine.update import Update, matches
@@ -27,15 +29,16 @@ Losses = dict[str, Tensor]
 class Stepper:
     def __init__(self, task: Task, settings: TrainConfig, device: torch.device) -> None:
         self._task, self._device = task, device
+        self.graphs = device.type == "cuda" and settings.zero == 0 and _wants_graphs(task, settings)
         placeholders = {id(weight): nn.Parameter(weight.to("meta"), False) for weight in task.parameters()}
         self._weightless = deepcopy(task, placeholders)
 
-        size = settings.rank_batch(world_size())
-        self.bf16 = settings.precision == "bf16" or (settings.precision == "auto" and device.type == "cuda")
-        synchronised = size < _FEWEST_FOR_LOCAL_NORM if settings.sync_norm is None else settings.sync_norm
-        _prepare(task, settings.trainable, synchronised and world_size() > 1)
+        self.size, self._accumulate = settings.rank_batch(world_size()), settings.accumulate
+        self.bf16 = settings.uses_bf16(device.type)
+        synchronised = self.size < _FEWEST_FOR_LOCAL_NORM if settings.sync_norm is None else settings.sync_norm
+        _set_modes(task, settings.trainable, synchronised and world_size() > 1)
         dtype = torch.bfloat16 if self.bf16 else torch.float32
-        self.wide = widen_linears(task, settings.wide, size, dtype) if settings.wide else []
+        self.wide = widen_linears(task, settings.wide, self.size, dtype) if settings.wide else []
         self._engine = Engine(task, settings, self.bf16)
         self.update = Update([*self._engine.pieces, *self.wide], settings, device)
 
@@ -54,8 +57,11 @@ class Stepper:
                 self._in_flight.popleft().synchronize()
         return losses
 
-    def capture(self, example: list[Batch]) -> None:
-        """Replay later steps from a CUDA graph. The steps that this takes change nothing."""
+    def prepare(self, loader: Loader) -> None:
+        """Capture the step, if it is to be replayed from a CUDA graph. The steps that this takes change nothing."""
+        if not self.graphs:
+            return
+        example = [loader.read(plan) for plan in islice(loader.plans(0, 0, self.size, self.size), self._accumulate)]
         state = [*self._task.buffers(), self.update.skipped, self.update.paused]
         before = [tensor.clone() for tensor in state]
         self.update.paused.fill_(True)
@@ -87,7 +93,13 @@ class Stepper:
         return {name: torch.stack([each[name] for each in losses]).mean() for name in losses[0]}
 
 
-def _prepare(task: Task, trainable: list[str], synchronised: bool) -> None:
+def _wants_graphs(task: Task, settings: TrainConfig) -> bool:
+    """By default only where the step is known to be capturable: built-in parts, on one rank."""
+    built_in = all(type(module).__module__.startswith(("gatepool.", "torch.nn.")) for module in task.modules())
+    return built_in and world_size() == 1 if settings.graphs is None else settings.graphs
+
+
+def _set_modes(task: Task, trainable: list[str], synchronised: bool) -> None:
     for name, weight in task.named_parameters():
         weight.requires_grad_(weight.requires_grad and matches(name, trainable))
     for module in task.modules():

@@ -12,8 +12,9 @@ from gatepool.config import TrainConfig
 from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import MOMENTS, WEIGHTS, Best, Checkpoints, Progress
 from gatepool.engine.monitor import Monitor, Stopwatch
+from gatepool.engine.profiling import tracing
 from gatepool.engine.run import Run
-from gatepool.engine.runtime import on_first_rank
+from gatepool.engine.runtime import device_name, on_first_rank
 from gatepool.engine.schedule import Schedule
 from gatepool.engine.scoring import measure, task_with
 from gatepool.engine.stepper import Stepper
@@ -59,18 +60,14 @@ class Trainer:
         return progress
 
     def _train_stage(self, stepper: Stepper, schedule: Schedule, progress: Progress) -> None:
-        settings, size = schedule.settings, schedule.settings.rank_batch(world_size())
+        settings, size = schedule.settings, stepper.size
         first = progress.positions["data"] + rank() * size
         batches = self.training.shuffled(self._seed(progress.stage), first, size, size * world_size())
-        if self._uses_graphs(settings):
-            with closing(self.training.shuffled(0, 0, size, size)) as examples:
-                example = [next(examples) for _ in range(settings.accumulate)]
-            stepper.capture(example)
         title = f"stage {progress.stage + 1}" if self.config.stages else "train"
         self.monitor.begin_stage(title, progress.stage_step, schedule.planned_steps(progress))
 
         stopwatch, losses = Stopwatch(), []
-        with closing(batches):
+        with closing(batches), tracing(Path(self.config.out), settings.profile) as mark_step:
             while schedule.steps_left(progress):
                 with stopwatch.waiting():
                     micro_batches = [next(batches) for _ in range(settings.accumulate)]
@@ -82,6 +79,7 @@ class Trainer:
                 progress.stage_step += 1
                 progress.positions["data"] += settings.batch
                 self.monitor.advance()
+                mark_step()
 
                 validate = schedule.validation_due(progress)
                 save = validate or progress.step % settings.checkpoint_every == 0
@@ -102,19 +100,20 @@ class Trainer:
         stepper = Stepper(task, settings, self.device)
         if progress.stage_step:
             stepper.update.load_moments(self.checkpoints.load(progress.step, MOMENTS))
+        stepper.prepare(self.training)
 
         on_gpu = self.device.type == "cuda"
         decoded = any(modality.kind != "features" for modality in self.schema.modalities.values())
         log.info(
             "%d x %s, %s, DeepSpeed ZeRO-%d, %s, kernels: %s, decoding: %s, CUDA graphs: %s, wide layers: %d",
             world_size(),
-            torch.cuda.get_device_name(self.device) if on_gpu else "CPU",
+            device_name(self.device),
             torch.distributed.get_backend(),
             settings.zero,
             "bf16" if stepper.bf16 else "fp32",
             backend_for(self.device),
             f"DALI on the {'GPU' if on_gpu else 'CPU'}" if decoded else "none needed",
-            "on" if self._uses_graphs(settings) else "off",
+            "on" if stepper.graphs else "off",
             len(stepper.wide),
         )
         log.info(
@@ -169,13 +168,6 @@ class Trainer:
             self.monitor.validation(progress.step, metrics, metrics[metric] >= best)
         moments = stepper.update.moments()
         on_first_rank(lambda: self.checkpoints.save(progress, weights, moments))
-
-    def _uses_graphs(self, settings: TrainConfig) -> bool:
-        """By default only where the step is known to be capturable: built-in parts, on one rank."""
-        parts = (self.config.task, self.config.model.name, *self.config.model.encoders.values())
-        by_default = world_size() == 1 and not any(":" in name for name in parts)
-        wanted = by_default if settings.graphs is None else settings.graphs
-        return wanted and self.device.type == "cuda" and settings.zero == 0
 
     def _seed(self, *parts: int) -> int:
         return int(np.random.SeedSequence([self.config.seed, len(parts), *parts]).generate_state(1, np.uint64)[0])

@@ -35,6 +35,7 @@ class Update:
             )
             for piece in pieces
         ]
+        self.own_weights = sum(piece.master.numel() for piece in pieces)
         self._replicas = torch.tensor([piece.replicas for piece in pieces], device=device)
         self._count = torch.zeros((), device=device)
         self.learning_rate = torch.zeros((), device=device)

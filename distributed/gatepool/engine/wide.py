@@ -65,7 +65,7 @@ class WideLinear(nn.Module):
         return self._node.sum(joined.T).T
 
     def part_of(self, whole: Tensor) -> Tensor:
-        return whole.T.split(self._widths)[self._node.rank]
+        return whole.T.tensor_split(self._node.size)[self._node.rank]
 
     @property
     def _operand(self) -> Tensor:
@@ -109,9 +109,11 @@ class _Product(torch.autograd.Function):
 
 def widen_linears(model: nn.Module, least_weights: int, rank_batch: int, dtype: torch.dtype) -> list[WideLinear]:
     """Swap each trained `nn.Linear` that gains from it for a `WideLinear`."""
-    uses = Counter(weight for _, weight in model.named_parameters(remove_duplicate=False) if weight.requires_grad)
+    uses: Counter[Tensor] = Counter(
+        weight for _, weight in model.named_parameters(remove_duplicate=False) if weight.requires_grad
+    )
     stacked_rows = rank_batch * node_groups(world_size())[0].size
-    widened = []
+    widened: list[WideLinear] = []
     for name, layer in list(model.named_modules()):
         # A tied weight has other users, and DeepSpeed needs one parameter to be left.
         if type(layer) is not nn.Linear or uses[layer.weight] != 1 or len(uses) == len(widened) + 1:

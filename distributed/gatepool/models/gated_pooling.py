@@ -43,8 +43,10 @@ class GatedPooling(nn.Module):
             self._start_at_prior(schema, model.experts)
 
     def forward(self, inputs: dict[str, Frames]) -> Tensor:
-        hidden = self.hidden_gate(self.projection(self.pooling(self.inputs(inputs))))
-        probabilities: Tensor = self.class_gate(self.mixture(self.dropout(hidden)))
+        return self.classify(self.projection(self.pooling(self.inputs(inputs))))
+
+    def classify(self, hidden: Tensor) -> Tensor:
+        probabilities: Tensor = self.class_gate(self.mixture(self.dropout(self.hidden_gate(hidden))))
         return probabilities
 
     @torch.no_grad()

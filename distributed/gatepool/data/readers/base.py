@@ -1,4 +1,4 @@
-import io
+import math
 import os
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -11,8 +11,9 @@ from gatepool.batch import Frames
 from gatepool.config import InputConfig
 from gatepool.data.dataset import Split
 from gatepool.data.index import Integers
+from gatepool.data.media.jobs import StoredClip
 from gatepool.errors import GatepoolError
-from gatepool.schema import MediaSettings, Modality
+from gatepool.schema import Modality
 
 Draws = NDArray[np.float64]
 
@@ -21,7 +22,7 @@ class ShardFiles:
     """The shards that one batch touches. Opened for that batch alone, since a split may have thousands."""
 
     def __init__(self, split: Split, rows: Integers) -> None:
-        self._split, self._shards = split, split.index.shards[rows].tolist()
+        self._split, self._rows, self._shards = split, rows, split.index.shards[rows].tolist()
         self._open: dict[int, int] = {}
 
     def __enter__(self) -> Self:
@@ -43,8 +44,15 @@ class ShardFiles:
 
     def read(self, sample: int, offset: int, size: int) -> NDArray[np.uint8]:
         data = np.empty(size, np.uint8)
-        self.read_into(sample, int(offset), data.data)
+        self.read_into(sample, offset, data.data)
         return data
+
+    def clip(self, sample: int, offset: int, size: int, short_side: float = math.inf) -> StoredClip:
+        """A media file, for another process to read and decode."""
+        split, media = self._split, self._split.manifest.media
+        smaller = media.model_copy(update={"short_side": min(short_side, media.short_side)})
+        name = split.describe(self._rows[sample])
+        return StoredClip(split.shards[self._shards[sample]], offset, size, name, smaller)
 
 
 class Reader(ABC):
@@ -54,11 +62,10 @@ class Reader(ABC):
         name: str,
         modality: Modality,
         config: InputConfig,
-        media: MediaSettings,
         device: torch.device,
     ) -> None:
         self.split, self.name, self.modality = split, name, modality
-        self.config, self.media, self.device = config, media, device
+        self.config, self.device = config, device
         self.where = split.index.locations(name)
         self.longest = max(1, int(self.where.lengths[split.rows].max(initial=0)))
 
@@ -75,10 +82,6 @@ class Reader(ABC):
     @abstractmethod
     def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Frames:
         """With `draws`, a training batch, whose shape is always the same. Without, the whole of each sample."""
-
-    def whole_file(self, files: ShardFiles, sample: int, row: int) -> io.BytesIO:
-        first = self.where.first[row]
-        return io.BytesIO(files.read(sample, self.where.offsets[first], self.where.sizes[first]).data)
 
     def to_device(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import joblib
 import torch
 from nvidia.dali import Pipeline, fn, math, types
 from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
 
-from gatepool.parallel import local_world_size
+from gatepool.parallel import own_cores
 from gatepool.schema import SAMPLE_RATE
 
 MOST_ITEMS = 512
@@ -43,7 +42,7 @@ class Graph:
         on_gpu = self._device.type == "cuda"
         pipeline = Pipeline(
             batch_size=MOST_ITEMS,
-            num_threads=max(1, min(12, joblib.cpu_count() // local_world_size())),
+            num_threads=min(12, own_cores()),
             device_id=self._device.index if on_gpu else None,
             prefetch_queue_depth=1,
             exec_dynamic=True,

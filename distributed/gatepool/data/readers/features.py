@@ -1,3 +1,4 @@
+import io
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +65,6 @@ class FeatureReader(Reader):
             files.read_into(sample, offset, memory[sample * stride : sample * stride + size])
 
     def _parse(self, files: ShardFiles, sample: int, row: int) -> NDArray[Any]:
-        file, encoding = self.whole_file(files, sample, row), Encoding(self.where.encodings[row])
-        array = np.load(file) if encoding == Encoding.NPY else np.frombuffer(file.getbuffer(), _BARE[encoding])
+        data, encoding = files.read(sample, *self.where.extent(row)), Encoding(self.where.encodings[row])
+        array = np.load(io.BytesIO(data.data)) if encoding == Encoding.NPY else data.view(_BARE[encoding])
         return np.reshape(array, (self.where.lengths[row], -1))

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import groupby, islice
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 
 from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
-from gatepool.data.media import Clip, reading
 from gatepool.data.readers.base import Draws, Reader, ShardFiles, spread
 from gatepool.data.readers.dali import MOST_ITEMS, Graph, picture_graph
+from gatepool.data.readers.workers import clip_workers
 from gatepool.errors import GatepoolError
 
 _WHOLE_CENTRE = (1, 0.5, 0.5, 0)
@@ -53,24 +54,25 @@ class PictureReader(Reader):
 
         shape = (len(rows), frames, config.size, config.size, 3)
         values = torch.zeros(shape, dtype=torch.uint8, device=self.device)
-        fetched = (
-            _Frame(sample, place, data)
-            for sample in np.flatnonzero(lengths).tolist()
-            for place, data in enumerate(self._fetch(files, sample, rows[sample], picks[sample, : lengths[sample]]))
-        )
+        fetched = self._fetch(files, rows, [own[:length] for own, length in zip(picks.tolist(), lengths, strict=True)])
         for encoded, alike in groupby(fetched, key=lambda frame: frame.data.ndim == 1):
             while chunk := list(islice(alike, MOST_ITEMS)):
                 samples, places, _ = zip(*chunk, strict=True)
                 values[list(samples), list(places)] = self._decode(self._graphs[encoded], chunk, views, rows)
         return Frames(values, self.to_device(lengths))
 
-    def _fetch(self, files: ShardFiles, sample: int, row: int, picks: Integers) -> Iterator[NDArray[np.uint8]]:
-        if self.where.encodings[row] == Encoding.CONTAINER:
-            with reading(self.split.describe(row)):
-                yield from Clip(self.whole_file(files, sample, row), self.split.manifest.media).frames(picks.tolist())
-        else:
-            for file in self.where.first[row] + picks:
-                yield files.read(sample, self.where.offsets[file], self.where.sizes[file])
+    def _fetch(self, files: ShardFiles, rows: Integers, picks: list[list[int]]) -> Iterator[_Frame]:
+        config, videos = self.config.pictures, {}
+        gpu = self.device.index if config.nvdec else None
+        for sample, (row, numbers) in enumerate(zip(rows.tolist(), picks, strict=True)):
+            if self.where.encodings[row] == Encoding.CONTAINER:
+                clip = files.clip(sample, *self.where.extent(row), math.ceil(config.size * config.zoom))
+                videos[sample] = clip_workers(gpu is not None).submit(clip.frames, numbers, gpu)
+            else:
+                for place, number in enumerate(numbers):
+                    yield _Frame(sample, place, files.read(sample, *self.where.extent(row, number)))
+        for sample in list(videos):
+            yield from (_Frame(sample, *frame) for frame in enumerate(videos.pop(sample).result()))
 
     def _decode(self, graph: Graph, frames: list[_Frame], views: NDArray[np.float32], rows: Integers) -> torch.Tensor:
         try:

@@ -5,9 +5,9 @@ import torch
 
 from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
-from gatepool.data.media import Clip, reading
 from gatepool.data.readers.base import Draws, Reader, ShardFiles
 from gatepool.data.readers.dali import HOP, MOST_ITEMS, WINDOW, Graph, log_mel_graph
+from gatepool.data.readers.workers import clip_workers
 from gatepool.schema import SAMPLE_RATE
 
 
@@ -28,14 +28,17 @@ class SoundReader(Reader):
         starts = np.zeros_like(stored) if draws is None else (draws[:, 0] * (stored - lengths + 1)).astype(np.int64)
 
         sounds = np.zeros((len(rows), max(window, WINDOW)), np.int16)
+        decoding = []
         for sample in np.flatnonzero(lengths).tolist():
-            row, start, part = rows[sample], starts[sample], sounds[sample, : lengths[sample]]
-            if self.where.encodings[row] == Encoding.PCM:
-                offset = self.where.offsets[self.where.first[row]] + start * part.itemsize
-                files.read_into(sample, int(offset), part.data.cast("B"))
+            start, part = int(starts[sample]), sounds[sample, : lengths[sample]]
+            offset, size = self.where.extent(rows[sample])
+            if self.where.encodings[rows[sample]] == Encoding.PCM:
+                files.read_into(sample, offset + start * part.itemsize, part.data.cast("B"))
             else:
-                with reading(self.split.describe(row)):
-                    part[:] = Clip(self.whole_file(files, sample, row), self.media).sound()[start:][: len(part)]
+                clip = files.clip(sample, offset, size)
+                decoding.append((part, clip_workers(False).submit(clip.sound, start, len(part))))
+        for part, decoded in decoding:
+            part[:] = decoded.result()
 
         chunks = (sounds[start : start + MOST_ITEMS] for start in range(0, len(rows), MOST_ITEMS))
         values = torch.cat([self._graph.run(sound=chunk) for chunk in chunks])

@@ -1,7 +1,5 @@
 """A file to pack, and the WebDataset sample that it becomes."""
 
-import io
-import wave
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gatepool.data.media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip, read_image, reading
-from gatepool.schema import SAMPLE_RATE, MediaSettings
+from gatepool.data.media.clip import Clip
+from gatepool.data.media.encoding import as_h264, as_jpeg, as_wav
+from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
+from gatepool.data.media.image import read_image
+from gatepool.schema import MediaSettings
 
 SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES | {".npy", ".npz"}
-JPEG_QUALITY = 90
 
 Sample = dict[str, Any]
 
@@ -63,7 +63,7 @@ def checked_features(array: NDArray[Any]) -> NDArray[Any]:
 def _fields(path: Path, media: MediaSettings) -> Sample:
     suffix = path.suffix.lower()
     if suffix in IMAGE_SUFFIXES:
-        return {"image.jpg": _jpeg(read_image(path, media.short_side))}
+        return {"image.jpg": as_jpeg(read_image(path, media.short_side))}
     if suffix in (".npy", ".npz"):
         with path.open("rb") as file:
             if suffix == ".npy":
@@ -72,24 +72,19 @@ def _fields(path: Path, media: MediaSettings) -> Sample:
             if not arrays or any("/" in name or name.startswith("_") for name in arrays):
                 raise ValueError("it needs arrays, with names that hold no '/' and do not start with '_'")
             return {f"{name}.npy": checked_features(array) for name, array in arrays.items()}
+    return _clip_fields(path, media)
+
+
+def _clip_fields(path: Path, media: MediaSettings) -> Sample:
     clip = Clip(path, media)
-    frames = clip.frames(range(clip.frame_count)) if clip.frame_count else ()
-    fields = {f"video.{number:06d}.jpg": _jpeg(Image.fromarray(frame)) for number, frame in enumerate(frames)}
-    if clip.sound_length:
-        fields["audio.wav"] = _wav(clip.sound())
-    return fields
-
-
-def _jpeg(image: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=JPEG_QUALITY)
-    return buffer.getvalue()
-
-
-def _wav(samples: NDArray[np.int16]) -> bytes:
-    """Uncompressed, so that training reads only the window that it draws."""
-    buffer = io.BytesIO()
-    with wave.open(buffer, "wb") as sound:
-        sound.setparams((1, 2, SAMPLE_RATE, len(samples), "NONE", ""))
-        sound.writeframes(samples.tobytes())
-    return buffer.getvalue()
+    sound = {"audio.wav": as_wav(clip.sound())} if clip.sound_length else {}
+    if not clip.frame_count:
+        return sound
+    if media.video == "keep":
+        list(clip.frames([0]))  # Find out now if it cannot be decoded.
+        suffix = path.suffix.lower() if path.suffix.lower() in VIDEO_SUFFIXES else ".mp4"
+        return sound | {f"video{suffix}": path.read_bytes()}
+    frames = clip.frames(range(clip.frame_count))
+    if media.video == "h264":
+        return sound | {"video.mp4": as_h264(frames, media.fps)}
+    return sound | {f"video.{number:06d}.jpg": as_jpeg(Image.fromarray(frame)) for number, frame in enumerate(frames)}

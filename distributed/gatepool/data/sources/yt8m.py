@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, message_factory, text_format
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
-from gatepool.data.media import reading
+from gatepool.data.media.formats import reading
 from gatepool.data.sources.item import Sample, checked_features
 from gatepool.errors import GatepoolError
 from gatepool.schema import MediaSettings

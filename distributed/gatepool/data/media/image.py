@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+Picture = NDArray[np.uint8]
+"""[height, width, 3], RGB."""
+
+
+def read_image(path: Path, short_side: int) -> Image.Image:
+    """Upright, RGB, and no larger than asked."""
+    with Image.open(path) as image:
+        image.draft("RGB", (short_side, short_side))
+        upright = ImageOps.exif_transpose(image)
+    if upright.mode.startswith("I;16"):  # Pillow would clip these to white.
+        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+    if upright.has_transparency_data:
+        upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
+    return upright.convert("RGB").resize(shrunk(*upright.size, short_side))
+
+
+def shrunk(width: float, height: float, short_side: int) -> tuple[int, int]:
+    scale = min(1, short_side / min(width, height))
+    return max(1, round(width * scale)), max(1, round(height * scale))
