@@ -32,7 +32,7 @@ class Operations(TorchDispatchMode):
 
 
 def started(data, **changes):
-    settings = {"train.wide": 100, "train.accumulate": 2, "model.encoder_width": 8, "model.modality_dropout": 0.1}
+    settings = {"train.wide": 100, "train.accumulate": 2, "model.encoder_width": 8, "model.dropout": 0.1}
     config = load_config("gated-netvlad-yt8m", SMALL | settings | changes | {"data": "", "out": ""})
     dataset = Dataset(data)
     schema = dataset.schema(split := dataset.split("train"), None)

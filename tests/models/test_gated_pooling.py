@@ -114,10 +114,3 @@ def test_every_weight_gets_a_finite_gradient_when_modalities_are_absent(variant)
     task(Batch(every_kind([[9, 3], [0, 0], [0, 0]]), torch.tensor([[1], [2]])))["cross_entropy"].backward()
     assert all(weight.grad.isfinite().all() for weight in task.parameters())
     assert not any(weight.grad.any() for weight in task.model.inputs.parameters())
-
-
-def test_modality_dropout_never_hides_everything():
-    inputs = task_for("gated-netvlad", {"a": stored(2), "b": stored(2)}, model__modality_dropout=0.5).model.inputs
-    frames = Frames(torch.zeros(200, 1, 2, dtype=torch.uint8), torch.ones(200, dtype=torch.int64))
-    kept = torch.stack([each.lengths for each in inputs({"a": frames, "b": frames}).values()], 1)
-    assert kept.unique(dim=0).tolist() == [[0, 1], [1, 0], [1, 1]]

@@ -71,7 +71,6 @@ class ModelConfig(Section):
     encoders: dict[str, str] = {}
     encoder_width: PositiveInt = 128
     feature_norm: Literal["joint", "separate", "none"] = "none"
-    modality_dropout: Share = 0
 
     pooling: Literal["netvlad", "mean"] = "netvlad"
     clusters: OneOrMore[PositiveInt] = [32]

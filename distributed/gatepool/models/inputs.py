@@ -1,4 +1,3 @@
-import torch
 from torch import nn
 
 from gatepool.batch import Frames
@@ -24,7 +23,7 @@ class Inputs(nn.Module):
             raise unknown("modality in model.encoders", name, schema.modalities)
         stored = [name for name, modality in schema.modalities.items() if modality.kind == "features"]
         groups = {"joint": [stored] if stored else [], "separate": [[name] for name in stored], "none": []}
-        self._unit_groups, self._dropout = groups[config.model.feature_norm], config.model.modality_dropout
+        self._unit_groups = groups[config.model.feature_norm]
         self.encoders = nn.ModuleDict()
         self.widths: dict[str, int] = {}
         for name, modality in schema.modalities.items():
@@ -39,15 +38,7 @@ class Inputs(nn.Module):
         for group in self._unit_groups:
             scales = unit_scales([inputs[name] for name in group])
             frames |= {name: inputs[name]._replace(scales=scales) for name in group}
-        frames = {
+        return {
             name: self.encoders[slot(name)](frames[name]) if slot(name) in self.encoders else frames[name]
             for name in self.widths
         }
-        return self._drop_modalities(frames) if self.training and self._dropout else frames
-
-    def _drop_modalities(self, frames: dict[str, Frames]) -> dict[str, Frames]:
-        """Hide modalities at random, but never all that a sample has."""
-        lengths = torch.stack([ragged.lengths for ragged in frames.values()])
-        kept = lengths * (torch.rand(lengths.shape, device=lengths.device) >= self._dropout)
-        lengths = kept.where(kept.any(0), lengths)
-        return {name: frames[name]._replace(lengths=own) for name, own in zip(frames, lengths, strict=True)}
