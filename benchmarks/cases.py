@@ -4,7 +4,9 @@ import contextlib
 import io
 import json
 import shutil
+import subprocess
 import sys
+import time
 from collections import deque
 from itertools import islice
 from pathlib import Path
@@ -17,10 +19,10 @@ from gatepool.batch import Frames
 from gatepool.bench.hardware import machine
 from gatepool.bench.kernels import forward_and_back, graphed
 from gatepool.bench.timing import seconds_each
-from gatepool.config import InputConfig, ModelConfig
-from gatepool.data.dataset import Dataset
+from gatepool.config import InputConfig, ModelConfig, load_config
 from gatepool.data.loader import Loader
 from gatepool.engine.runtime import local_device
+from gatepool.engine.scoring import task_with
 from gatepool.models.pooling import NetVLAD
 from gatepool.parallel import own_cores
 from gatepool_kernels import use_backend
@@ -61,9 +63,7 @@ def plain_clips(folder: str, compressed: bool, batch: int, steps: int) -> dict:
 
 
 def our_batches(folder: str, batch: int, config: InputConfig, modalities: list[str] | None):
-    dataset = Dataset(folder)
-    split = dataset.stored("train")
-    loader = Loader(split, dataset.schema(split, modalities), config, DEVICE)
+    loader = Loader.for_training(folder, modalities, config, DEVICE)
     return contextlib.closing(loader.shuffled(0, 0, batch, batch))
 
 
@@ -83,7 +83,7 @@ def pooling_shape(batch: int, frames: int, width: int, clusters: int, kind: str)
         plain = torch.nn.ModuleList([norm, plain_netvlad.NetVLAD(width, clusters)])
         values, upstream = torch.randn(batch, frames, width), torch.randn(batch, ours.width)
         lengths = torch.randint(1, frames + 1, (batch,)) if kind == "ragged" else torch.full((batch,), frames)
-    values = (values.bfloat16() if kind == "bf16" else values).requires_grad_(kind == "encoder")
+    values = (values.bfloat16() if kind == "bf16" else values).requires_grad_(kind == "input gradient")
     compiled = torch.compile(lambda x: plain[1](norm(x.flatten(0, 1)).view(x.shape)), dynamic=False)
 
     def work(module, forward):
@@ -100,6 +100,53 @@ def pooling_shape(batch: int, frames: int, width: int, clusters: int, kind: str)
     plain_work = work(plain, lambda: compiled(values))
     times = (1e3 * seconds_each(graphed(each, DEVICE), DEVICE, 0.5) for each in (our_work, plain_work))
     return dict(zip(("ms", "baseline_ms"), times, strict=True))
+
+
+def whole_model(folder: str, recipe: str, batch: int, training: bool) -> dict:
+    """A step, or the scoring of a batch, beside the same model's reference form under torch.compile."""
+    config = load_config(recipe, {"data": folder, "out": "", "train.batch": batch})
+    loader = Loader.for_training(folder, None, config.input, DEVICE)
+    rows, drawn_at = next(loader.plans(0, 0, batch, batch))
+    example = loader.read((rows, drawn_at if training else None))
+
+    def timed(work) -> float:
+        return 1e3 * seconds_each(work, DEVICE)
+
+    task = task_with(None, loader.schema, config, DEVICE).train(training)
+    with use_backend("reference"):
+        compiled = torch.compile(task if training else task.model, dynamic=False)
+        if training:
+            backward = forward_and_back(task, lambda: compiled(example)["cross_entropy"], None, DEVICE, ON_GPU)
+            update = plain_netvlad.stock_update(task, capturable=ON_GPU)
+            baseline = timed(graphed(lambda: (backward(), update()), DEVICE))
+        else:
+            baseline = timed(torch.no_grad()(lambda: compiled(example.inputs)))
+    if training:
+        return {
+            "ms": gatepool.benchmark("step", recipe, {"data": folder, "train.batch": batch})["step_ms"],
+            "baseline_ms": baseline,
+        }
+    return {"ms": timed(torch.no_grad()(lambda: task.model(example.inputs))), "baseline_ms": baseline}
+
+
+def start_up(folder: str, out: str) -> dict:
+    """From typing `gatepool train` to the end of its first step."""
+    start, log = time.time(), Path(out, "metrics.jsonl")
+    command = [
+        sys.executable,
+        "-m",
+        "gatepool_launch",
+        "train",
+        RECIPE,
+        f"data={folder}",
+        f"out={out}",
+        "train.log_every=1",
+    ]
+    with subprocess.Popen(command) as training:
+        while training.poll() is None and not (log.exists() and "\n" in log.read_text()):
+            time.sleep(0.05)
+        training.kill()
+    return {"seconds": json.loads(log.read_text().splitlines()[0])["time"] - start}
 
 
 def loss_curve(folder: str, out: str, steps: int, settings: dict) -> dict:

@@ -30,18 +30,30 @@ SECTIONS = ("checks", "reader", "decoding", "parts", "step", "training", "shapes
 BATCH = 256 if ON_GPU else 80
 
 
+# The least ratio to a baseline that gatepool is meant to reach on an H100. Every other row's goal is 1.
+GOALS = {
+    "step, batch 256": {"graphs": 2.0, "expert": 1.45},
+    "step, batch 80": {"graphs": 1.8},
+    "step, batch 1024": {"graphs": 1.8},
+    "peak memory, batch 256": {"graphs": 1.0},
+    "pooling": {"graphs": 3.0},
+    "gates, experts and loss": {"graphs": 1.3},
+    "shards to weights": {"stock WebDataset": 6.0, "DALI's reader and expert": 1.2},
+    "reader alone": {"stock WebDataset": 10.0},
+    "JPEG frames": {"Pillow": 3.0},
+    "re-encoded H.264": {"PyAV": 1.5},
+    "video as it came": {"PyAV": 1.5},
+}
+
+
 def row(what: str, unit: str, ours: float, baselines: dict[str, float]) -> dict:
-    """The ratio is against the strongest baseline, and above 1 where gatepool is ahead."""
+    """A ratio is above 1 where gatepool is ahead."""
     ratios = {name: ours / value if unit.endswith("/s") else value / ours for name, value in baselines.items()}
-    strongest = min(ratios, key=ratios.get)
-    return {
-        "what": what,
-        "unit": unit,
-        "gatepool": ours,
-        "baselines": baselines,
-        "strongest": strongest,
-        "ratio": ratios[strongest],
-    }
+    found = {"what": what, "unit": unit, "gatepool": ours, "baselines": baselines, "ratios": ratios}
+    if not ON_GPU:
+        return found
+    goals = GOALS.get(what.partition(" (")[0], dict.fromkeys(ratios, 1.0))
+    return found | {"goals": goals, "met": all(ratios[name] >= goal for name, goal in goals.items())}
 
 
 class Benchmark:
@@ -82,26 +94,32 @@ class Benchmark:
                 "DALI's reader": self.case("dali", self.features, 256, 120, True, cores=cores),
             }
             ours = self.case("our_loader", self.features, 256, 480, cores=cores)
-            yield self._rates(f"reader alone, {cores} cores", "videos/s", ours, baselines)
+            yield self._rates(f"reader alone ({cores} cores)", "videos/s", ours, baselines)
         yield {"what": "reader's memory over 10,000 batches", **self.case("reader_memory", self.features, 32, 10_000)}
 
+    def packed(self, video: str) -> Path:
+        """64 copies of the clip."""
+        table, folder = self.scratch / "clips.csv", self.scratch / video
+        if not table.exists():
+            clip, names = self._clip or synthetic_clip(self.scratch / "clip.mp4"), [f"{n}.mp4" for n in range(64)]
+            for name in names:
+                (self.scratch / name).write_bytes(clip.read_bytes())
+            table.write_text("path,label\n" + "".join(f"{name},{number % 2}\n" for number, name in enumerate(names)))
+        if not folder.exists():
+            gatepool.pack(table, folder, video=video)
+        return folder
+
     def decoding(self) -> Iterator[dict]:
-        table, clip = self.scratch / "clips.csv", self._clip or synthetic_clip(self.scratch / "clip.mp4")
-        names = [f"{number}.mp4" for number in range(64)]
-        for name in names:
-            (self.scratch / name).write_bytes(clip.read_bytes())
-        table.write_text("path,label\n" + "".join(f"{name},{number % 2}\n" for number, name in enumerate(names)))
         cores = len(os.sched_getaffinity(0))
         layouts = {"frames": ("JPEG frames", 40), "h264": ("re-encoded H.264", 15), "keep": ("video as it came", 6)}
         for video, (what, steps) in layouts.items():
-            gatepool.pack(table, folder := self.scratch / video, video=video)
-            size = (32 if ON_GPU else 8, steps * cores)
+            folder, size = self.packed(video), (32 if ON_GPU else 8, steps * cores)
             plain = self.case("plain_clips", folder, video != "frames", *size)
             baselines = {"Pillow" if video == "frames" else "PyAV": plain}
             yield self._rates(what, "clips/s", self.case("our_loader", folder, *size, ["video"]), baselines)
             if ON_GPU and video != "frames":
                 ours = self.case("our_loader", folder, *size, ["video"], True)
-                yield self._rates(f"{what}, NVDEC", "clips/s", ours, baselines)
+                yield self._rates(f"{what} (NVDEC)", "clips/s", ours, baselines)
 
     def parts(self) -> Iterator[dict]:
         ours, mode = self.case("our_bench", "kernels", BATCH), "graphs" if ON_GPU else "compile"
@@ -128,11 +146,9 @@ class Benchmark:
             "DALI's reader and expert": self.case("dali", self.features, BATCH, steps, False),
         }
         ours = self.case("our_bench", "train", BATCH, self.features)
-        details = {
-            "share_of_step_rate": ours["end_to_end_per_s"] / ours["model_per_s"],
-            "first_step_s": ours["first_step_s"],
-        }
-        yield self._rates("shards to weights", "videos/s", {"per_s": ours["end_to_end_per_s"]}, baselines) | details
+        share = {"share_of_step_rate": ours["end_to_end_per_s"] / ours["model_per_s"]}
+        yield self._rates("shards to weights", "videos/s", {"per_s": ours["end_to_end_per_s"]}, baselines) | share
+        yield {"what": "start-up to the first step", **self.case("start_up", self.features, self.scratch / "started")}
 
     def shapes(self) -> Iterator[dict]:
         usual = {"frames": 300, "width": 1024, "clusters": 256, "kind": "fp32"}
@@ -140,13 +156,20 @@ class Benchmark:
             "frames": [30, 1000],
             "width": [384, 768, 2048],
             "clusters": [16, 64, 512],
-            "kind": ["ragged", "bf16", "encoder", "evaluation"],
+            "kind": ["ragged", "bf16", "input gradient", "evaluation"],
         }
         for name, values in changes.items():
             for value in values:
                 found = self.case("pooling_shape", 256 if ON_GPU else 16, *(usual | {name: value}).values())
                 what = f"pooling, {value}" if name == "kind" else f"pooling, {name} {value}"
                 yield row(what, "ms", found["ms"], {"graphs" if ON_GPU else "compile": found["baseline_ms"]})
+        models = {
+            "step with trainable encoders": (self.packed("frames"), "gated-netvlad", 64 if ON_GPU else 16, True),
+            "evaluation": (self.features, "gated-netvlad-yt8m", 256 if ON_GPU else 16, False),
+        }
+        for what, arguments in models.items():
+            found = self.case("whole_model", *arguments)
+            yield row(what, "ms", found["ms"], {"compile": found["baseline_ms"]})
 
     @staticmethod
     def _rates(what: str, unit: str, ours: dict, baselines: dict[str, dict]) -> dict:
@@ -188,7 +211,7 @@ def main() -> None:
                 sections[name]["rows"].append(found)
             path.write_text(json.dumps(sections, indent=1) + "\n")
     title = f"{context['device']}, {context['cores_per_rank']} cores, torch {context['versions']['torch']}"
-    rows = [each for name in SECTIONS for each in sections.get(name, {}).get("rows", []) if "ratio" in each]
+    rows = [each for name in SECTIONS for each in sections.get(name, {}).get("rows", []) if "ratios" in each]
     draw(rows, title, path.with_suffix(".png"))
 
 

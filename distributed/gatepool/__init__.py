@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gatepool.engine.prediction import predict
     from gatepool.engine.training import train
 
+__version__ = "0.1.0"
 __all__ = ["GatepoolError", "benchmark", "evaluate", "inspect", "pack", "predict", "train"]
 
 # Imported on first use, since torch, DALI and DeepSpeed take seconds to load.

@@ -39,8 +39,14 @@ def replacing(path: Path) -> Iterator[Path]:
         with temporary.open("rb") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        raise cannot_write(path, error) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def cannot_write(path: Path, error: Exception) -> GatepoolError:
+    return GatepoolError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}")
 
 
 def write_text(path: Path, text: str) -> None:

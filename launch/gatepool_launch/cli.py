@@ -26,11 +26,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         print("gatepool: error:", " ".join(str(cause).splitlines()), file=sys.stderr)
         return 1
+    except RuntimeError as error:
+        if "by peer" not in str(error):  # How gloo says that another rank has gone. That rank has said why.
+            raise
+        return 1
     except KeyboardInterrupt:
         print("gatepool: interrupted", file=sys.stderr)
         return 130
     if first_rank:
-        print(json.dumps(result) if options.json else options.show(result))
+        text = json.dumps(result) if options.json else options.show(result)
+        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     return 0
 
 

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(arguments: Sequence[str]) -> Options:
     parser = _Parser(prog="gatepool", description="Distributed training for multimodal and video models.")
-    parser.add_argument("--version", action="version", version=version("gatepool"))
+    parser.add_argument("--version", action="version", version=gatepool.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(

@@ -37,7 +37,7 @@ def run_demo(out: Path, run: Callable[[list[str]], dict[str, Any]]) -> dict[str,
     log.info("rendering %d clips in %s", sum(SPLITS.values()), out / "clips")
     table = render_clips(out / "clips", SPLITS)
     command("pack", table, out / "data")
-    command("train", "gated-netvlad", f"data={out / 'data'}", f"out={out / 'run'}", "train.epochs=12")
+    command("train", "gated-netvlad", f"data={out / 'data'}", f"out={out / 'run'}", "train.epochs=8")
     scores = command("eval", out / "run", "--split", "test")
     examples = sorted(table.parent.glob("test-*.mp4"))[:3]
     return {"out": str(out), "test": scores, **command("predict", out / "run", *examples, "--top", 3)}

@@ -1,6 +1,8 @@
 """Several ranks on this machine. They meet at a file and talk over loopback alone."""
 
+import ctypes
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -9,6 +11,15 @@ from tempfile import TemporaryDirectory
 import joblib
 
 from gatepool.environment import STORE_VARIABLE
+
+_GRACE_SECONDS = 0.5  # For the rank with the first error to print it.
+_PR_SET_PDEATHSIG = 1
+_LIBC = ctypes.CDLL(None)
+
+
+def _end_with_parent() -> None:
+    """However the launcher ends, no rank is left holding a GPU or the run's lock."""
+    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def gpu_count() -> int:
@@ -32,9 +43,10 @@ def launch_local(program: list[str], count: int) -> int:
         try:
             for rank in map(str, range(count)):
                 environment = shared | {"RANK": rank, "LOCAL_RANK": rank}
-                ranks.append(subprocess.Popen(program, env=environment))
+                ranks.append(subprocess.Popen(program, env=environment, preexec_fn=_end_with_parent))
             while None in (statuses := [process.poll() for process in ranks]) and not any(statuses):
                 time.sleep(0.05)
+            time.sleep(any(statuses) * _GRACE_SECONDS)
             return next(filter(None, statuses), 0)
         finally:
             for process in ranks:

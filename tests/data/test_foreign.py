@@ -26,6 +26,21 @@ def test_tars_are_found_by_folder_pattern_or_command(tmp_path):
     assert "10 samples of val share a key or group with train" in gatepool.inspect(tmp_path)["problems"][0]
 
 
+def test_a_tar_of_no_known_split_does_not_join_train(tmp_path):
+    for seed, name in enumerate(["train-0", "holdout-0"]):
+        write_tar(tmp_path / f"{name}.tar", feature_samples(4, seed))
+    with pytest.raises(GatepoolError, match=r"holdout-0\.tar names no split"):
+        Dataset(tmp_path)
+
+
+def test_withheld_labels_and_label_arrays(tmp_path):
+    for name, label in {"train": 1, "test": -1}.items():
+        write_tar(tmp_path / f"{name}.tar", [{"__key__": name, "npy": np.ones(2), "y.npy": np.ones(1), "cls": label}])
+    report = gatepool.inspect(tmp_path)
+    assert (list(report["modalities"]), report["unused_fields"]) == (["features"], ["y.npy"])
+    assert "test: 1 samples have no label" in report["problems"][0]
+
+
 def test_the_index_is_built_once_and_again_when_a_tar_changes(tmp_path):
     path = write_tar(tmp_path / "a.tar", feature_samples(4))
     before = path.read_bytes()

@@ -12,9 +12,10 @@ from PIL import Image
 from torch.utils._pytree import tree_leaves
 
 from gatepool import GatepoolError
+from gatepool.bench.synthetic import write_synthetic
 from gatepool.data import loader as loading
 from gatepool.data.readers.buffers import BufferRing
-from tests.support import DEVICE, image_bytes, loader_for, read_whole, write_tar
+from tests.support import CPU, DEVICE, image_bytes, loader_for, read_whole, write_tar
 
 
 def tensors(batch):
@@ -148,6 +149,14 @@ def test_memory_stays_flat_over_ten_thousand_batches(features):
     tracemalloc.stop()
     assert late - early < 200_000
     assert late_files <= early_files + 8
+
+
+@pytest.mark.gpu
+def test_large_batches_reach_the_gpu_intact_from_many_threads(tmp_path):
+    write_synthetic(tmp_path, 512)
+    streams = (loader_for(tmp_path, device=device).shuffled(0, 0, 128, 128) for device in (CPU, DEVICE))
+    for expected, found in islice(zip(*streams, strict=False), 40):
+        assert all(map(torch.equal, tensors(expected), (tensor.cpu() for tensor in tensors(found))))
 
 
 @pytest.mark.gpu

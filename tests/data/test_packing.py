@@ -71,6 +71,30 @@ def test_class_folders_with_splits_and_awkward_names(tmp_path):
     assert labels_by_key(tmp_path / "data", "val") == {names[3]: ["blue"]}
 
 
+@pytest.mark.parametrize(
+    ("names", "splits", "classes"),
+    [
+        (["train/a/1", "train/b/1", "holdout/a/1", "unlabelled/1"], ["train", "holdout", "unlabelled"], ["a", "b"]),
+        (["train/1", "car/1"], ["train"], ["car", "train"]),
+    ],
+)
+def test_split_folders_are_told_from_class_folders(names, splits, classes, tmp_path):
+    manifest = gatepool.pack(write_folders(tmp_path / "in", {f"{name}.jpg": "red" for name in names}), tmp_path / "out")
+    assert (list(manifest.splits), manifest.classes.names) == (splits, classes)
+
+
+def test_split_folders_inside_others_are_refused(tmp_path):
+    root = write_folders(tmp_path / "in", {"videos/train/a/1.jpg": "red", "originals/1.jpg": "red"})
+    with pytest.raises(GatepoolError, match="must be outermost"):
+        gatepool.pack(root, tmp_path / "out")
+
+
+def test_labels_stored_beside_features_are_no_input(tmp_path):
+    np.savez(tmp_path / "a.npz", rgb=np.ones(3), Label=1)
+    (tmp_path / "t.csv").write_text("path,tag\na.npz,x\n")
+    assert list(gatepool.pack(tmp_path / "t.csv", tmp_path / "out", labels="tag").modalities) == ["rgb"]
+
+
 def test_adding_a_split_keeps_the_ids_and_the_held_out_samples(tmp_path):
     write_folders(tmp_path / "a", {f"{name}/{n}.jpg": name for name in ("red", "green") for n in range(10)})
     write_folders(tmp_path / "b", {"blue/x.jpg": "blue", "red/y.jpg": "red"})

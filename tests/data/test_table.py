@@ -66,6 +66,10 @@ def test_a_cell_holds_several_labels(read, cell, separator):
 
 def test_several_columns_hold_labels_or_flags(read):
     assert read("path,x,y\nv/a.mp4,red,big\n", ["x", "Y"])["v/a.mp4"][1] == ["red", "big"]
+    assert read("path,verb,noun\nv/a.mp4,2,2\n", ["verb", "noun"])["v/a.mp4"][1] == ["verb=2", "noun=2"]
+    assert read("path,tag1,tag2\nv/a.mp4,2,7\n", ["tag1", "tag2"])["v/a.mp4"][1] == ["2", "7"]
+    with pytest.raises(GatepoolError, match="line 4: 'NA' stands among flags"):
+        read("path,cat,dog\nv/a.mp4,0,1\nv/b.mp4,1,0\nv/c.mp4,1,NA\n", ["cat", "dog"])
     assert read("path,cat,dog\nv/a.mp4,0,1\n", ["cat", "dog"])["v/a.mp4"][1] == ["dog"]
 
 
@@ -81,6 +85,7 @@ def test_a_blank_label_is_no_label_and_a_space_is_no_list(read):
         ("path,labels\nv/a.mp4,x\n", "did you mean 'labels'"),
         ("path,label,Label\nv/a.mp4,x,y\n", "more than one column"),
         ("path,label\n", "no rows"),
+        ("path,start,label\nv/a.mp4,0,x\nv/a.mp4,5,y\n", "line 3: a second part of v/a.mp4"),
         ("path,label\nv/a.mp4,x\nv/z.mp4,x\n", r"v/z.mp4 \(line 3\)"),
         ("path,label\nv/a.mp4,x,y\n", "line 2: 3 cells"),
         ('path,label\nv/a.mp4,"x\nv/b.mp4,y\n', "line 2.*quote"),

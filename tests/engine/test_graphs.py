@@ -80,7 +80,8 @@ def test_a_graph_trains_exactly_as_eager_steps_do(features, tmp_path):
 def test_a_step_never_synchronises_with_the_host(features):
     stepper, loader = started(features)
     batches = [loader.read(plan) for plan in islice(loader.plans(0, 0, 6, 6), 2)]
-    stepper.step(batches, 0.1)
+    stepper.prepare(loader)
+    assert stepper.graphs
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = stepper.step(batches, 0.1)

@@ -35,9 +35,12 @@ def test_any_number_of_ranks_scores_an_odd_single_shard_alike(run, ranks):
 
 def test_an_unseen_label_is_a_miss_and_a_missing_one_is_left_out(run, tmp_path):
     samples = [{**sample, "labels.json": [40]} for sample in feature_samples(5)]
+    with pytest.raises(GatepoolError, match="none of its classes"):
+        gatepool.evaluate(run, data=write_tar(tmp_path / "other.tar", samples))
+    samples[1]["labels.json"] = list(range(6))
     del samples[0]["labels.json"]
-    scores = gatepool.evaluate(run, data=write_tar(tmp_path / "other.tar", samples))
-    assert (scores["count"], scores["gap"], scores["top5"]) == (4, 0, 0)
+    scores = gatepool.evaluate(run, data=write_tar(tmp_path / "mixed.tar", samples))
+    assert (scores["count"], scores["hit_at_1"], scores["perr"]) == (4, 0.25, 0.25)
 
 
 def test_a_sample_that_scores_nan_is_named(run, tmp_path):
@@ -77,4 +80,5 @@ def test_a_silent_video_is_predicted_and_a_useless_input_is_named(clip_run, tmp_
     assert all(0 < label["score"] < 1 for label in prediction["labels"])
     np.save(tmp_path / "x.npy", np.ones(3))
     with pytest.raises(GatepoolError, match=r"x\.npy has none of what the model takes: audio, video"):
-        gatepool.predict(clip_run, tmp_path)
+        gatepool.predict(clip_run, tmp_path / "x.npy")
+    assert gatepool.predict(clip_run, tmp_path) == [prediction]

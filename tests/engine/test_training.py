@@ -201,6 +201,18 @@ def test_a_run_is_not_continued_as_another(features, tmp_path):
     assert train_small(shutil.copytree(features, tmp_path / "moved"), run, train__steps=9)["steps"] == 9
 
 
+def test_a_begun_stage_keeps_its_trained_parts(features, tmp_path):
+    train_small(features, tmp_path, stages=[{"steps": 2, "trainable": "*.mixture.*"}])
+    with pytest.raises(GatepoolError, match=r"cannot continue with train\.trainable"):
+        train_small(features, tmp_path, stages=[{"steps": 4}])
+
+
+def test_labels_that_never_vary_are_refused(tmp_path):
+    write_tar(tmp_path / "a.tar", ({**s, "labels.json": [n % 2, 1 - n % 2]} for n, s in enumerate(feature_samples(20))))
+    with pytest.raises(GatepoolError, match="the same labels"):
+        train_small(tmp_path, tmp_path / "run")
+
+
 def test_features_that_are_all_nan_stop_the_run(tmp_path):
     write_tar(tmp_path / "a.tar", ({**s, "rgb.npy": s["rgb.npy"] * np.nan} for s in feature_samples(300)))
     with pytest.raises(GatepoolError, match="3 updates in a row were not finite"):

@@ -1,11 +1,12 @@
 import json
 import os
+import resource
 import shutil
 
 import pytest
 
 from gatepool_launch.cli import main
-from tests.support import SMALL, command
+from tests.support import SMALL, command, image_bytes, write_tar
 
 SETTINGS = [f"{key}={value}" for key, value in SMALL.items()]
 
@@ -39,6 +40,28 @@ def test_launch_trains_and_evaluates_on_two_ranks(features, tmp_path):
     run = tmp_path / "a run's $HOME"
     trained = launched("train", "gated-netvlad", f"data={features}", f"out={run}", *SETTINGS)
     assert launched("eval", run).items() <= trained.items()
+
+
+def test_one_ranks_bad_input_is_one_line(tmp_path):
+    samples = [{"__key__": f"k{n}", "jpg": image_bytes("red") if n else b"junk", "cls": n % 2} for n in range(12)]
+    write_tar(tmp_path / "train.tar", samples)
+    write_tar(tmp_path / "val.tar", samples[1:])
+    arguments = ["train", "gated-netvlad", f"data={tmp_path}", f"out={tmp_path / 'run'}", *SETTINGS]
+    done = command("launch", "local", "--procs", 2, "--", *arguments, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert done.returncode == 1
+    assert "sample 'k0': damaged picture" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_checkpoint_that_cannot_be_written_is_named_and_removed(features, tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    done = command(
+        "train", "gated-netvlad", f"data={features}", f"out={tmp_path}", "train.steps=2", preexec_fn=limit_file_size
+    )
+    assert "weights.safetensors: cannot be written" in done.stderr.splitlines()[-1]
+    assert not any((tmp_path / "checkpoints").iterdir())
 
 
 def test_results_are_shown_as_text(packed_clips, capfd):

@@ -2,13 +2,12 @@
 
 import platform
 import resource
-from importlib.metadata import version
 from typing import Any
 
 import torch
 
 from gatepool.bench.timing import seconds_each
-from gatepool.engine.run import LIBRARIES
+from gatepool.engine.run import library_versions
 from gatepool.engine.runtime import device_name
 from gatepool.parallel import own_cores, world_size
 
@@ -18,7 +17,7 @@ def machine(device: torch.device) -> dict[str, Any]:
         "device": device_name(device),
         "ranks": world_size(),
         "cores_per_rank": own_cores(),
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        "versions": {"python": platform.python_version()} | library_versions(),
     }
 
 

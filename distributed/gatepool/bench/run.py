@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,7 +14,6 @@ from gatepool.bench.kernels import time_kernels
 from gatepool.bench.step import time_step
 from gatepool.bench.synthetic import write_synthetic
 from gatepool.config import Config, load_config
-from gatepool.data.dataset import Dataset
 from gatepool.data.loader import Loader
 from gatepool.engine.run import METRICS_FILE
 from gatepool.engine.runtime import chosen_kernels, join_ranks, local_device, on_first_rank, repeatable
@@ -45,22 +43,17 @@ def benchmark(
                 write_synthetic(folder, _SYNTHETIC_SAMPLES if part in ("data", "train") else 2 * size)
             gather_objects(None)
         config = config.model_copy(update={"data": config.data or str(folder), "out": str(folder / "run")})
-        dataset = Dataset(config.data)
-        split = dataset.split("train").require_labels()
-        schema = dataset.schema(split, config.modalities)
-        loader = Loader(split, schema, config.input, device)
+        loader = Loader.for_training(config.data, config.modalities, config.input, device)
 
         results: dict[str, Any] = {"batch": config.train.batch}
         if part == "kernels":
-            model, batch = (
-                task_with(None, schema, config, device).model,
-                loader.read(next(loader.plans(0, 0, size, size))),
-            )
+            model = task_with(None, loader.schema, config, device).model
+            batch = loader.read(next(loader.plans(0, 0, size, size)))
             results |= time_kernels(model, batch, device, config.train.uses_bf16(device.type))
         if part in ("data", "train"):
             results |= time_data(loader, size)
         if part in ("step", "train"):
-            results |= time_step(task_with(None, schema, config, device), loader, config.train, device)
+            results |= time_step(task_with(None, loader.schema, config, device), loader, config.train, device)
         if part == "train":
             results |= _time_training(config, results)
     return results | machine(device)
@@ -79,24 +72,19 @@ def _time_training(config: Config, measured: dict[str, Any]) -> dict[str, Any]:
     expected = min(measured["model_per_s"], measured["decode_per_s"])
     lap = max(1, round(_TRAINING_SECONDS / _LAPS * expected / config.train.batch))
     length = {"steps": _LAPS * lap, "log_every": lap, "validate_every": _LAPS * lap, "checkpoint_every": _LAPS * lap}
-    start = time.time()
     train(config.model_copy(update={"train": config.train.model_copy(update=length)}))
     lines = on_first_rank(Path(config.out, METRICS_FILE).read_text).splitlines()
-    first, *laps = (record for record in map(json.loads, lines) if record["split"] == "train")
+    _, *laps = (record for record in map(json.loads, lines) if record["split"] == "train")
 
     rate = statistics.median(record["samples_per_s"] for record in laps)
+    nodes = world_size() / local_world_size()
     stages = {"storage": "read_warm_per_s", "decoding": "decode_per_s", "model": "model_per_s"}
     # Decoding includes reading, so it is to blame only if reading alone is well ahead of it.
     slowest = min(stages, key=lambda name: measured[stages[name]] * (0.7 if name == "storage" else 1))
     return {
         "end_to_end_per_s": rate,
         "data_wait": statistics.median(record["data_wait"] for record in laps),
-        "first_step_s": first["time"] - start - (lap - 1) * config.train.batch / rate,
-        "storage_needed_mb_per_s_per_node": measured["model_per_s"]
-        * measured["bytes_per_sample"]
-        / 1e6
-        * local_world_size()
-        / world_size(),
+        "storage_needed_mb_per_s_per_node": measured["model_per_s"] * measured["bytes_per_sample"] / nodes / 1e6,
         "bottleneck": slowest,
         "bottleneck_when_cold": "storage" if measured["read_cold_per_s"] < expected else slowest,
     }

@@ -13,6 +13,7 @@ from gatepool.data.loader import Loader
 from gatepool.engine.stepper import Stepper
 from gatepool.parallel import rank, world_size
 from gatepool.tasks import Task
+from gatepool_kernels import use_backend
 
 # Adam reads and writes a float32 weight and two moments; both passes read the weight in the working precision.
 _UPDATE_BYTES, _WEIGHT_READS = 24, 2
@@ -21,7 +22,7 @@ _UPDATE_BYTES, _WEIGHT_READS = 24, 2
 def time_step(task: Task, loader: Loader, settings: TrainConfig, device: torch.device) -> dict[str, float]:
     size = settings.rank_batch(world_size())
     batches = [loader.read(plan) for plan in islice(loader.plans(0, rank() * size, size, world_size() * size), 2)]
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
+    with FlopCounterMode(display=False) as counter, torch.no_grad(), use_backend("reference"):
         task(batches[0])
     operations = 3 * counter.get_total_flops() * settings.accumulate  # Going back costs twice the way forward.
 

@@ -20,7 +20,7 @@ _NAME_COLUMN = re.compile(r"(\w+[_ ])?name|label|class", re.IGNORECASE)
 
 
 def clean_label(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def label_number(label: str) -> int | None:

@@ -15,9 +15,9 @@ from gatepool.data.classes import assign_ids
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.scan import scan_shard
 from gatepool.data.sources.folders import list_files
-from gatepool.data.splits import split_of_shard
+from gatepool.data.splits import splits_of_shards
 from gatepool.data.writing import add_split, in_parallel, labels_in, write_tar
-from gatepool.errors import GatepoolError
+from gatepool.errors import GatepoolError, some
 from gatepool.files import locked
 
 PIPE = "pipe:"
@@ -28,12 +28,15 @@ TAR_ENDINGS = (".tar", *_COMPRESSED)
 def index_tars(pattern: str) -> Path:
     """The folder of the manifest for a tar, a folder of them, a glob, a brace pattern or a `pipe:` command."""
     if pattern.startswith(PIPE):
-        sources = {url: split_of_shard(Path(Path(url).name), Path()) for url in _expand(pattern)}
+        commands = _expand(pattern)
+        sources = dict(
+            zip(commands, splits_of_shards([Path(Path(each).name) for each in commands], Path()), strict=True)
+        )
         # What a command prints cannot be checked without running it, so the command is its identity.
         identity, home = list(sources), None
     else:
         paths, root = _find_tars(pattern)
-        sources = {str(path): split_of_shard(path, root) for path in paths}
+        sources = dict(zip(map(str, paths), splits_of_shards(paths, root), strict=True))
         identity = [f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in paths]
         in_place = os.access(root, os.W_OK) and not any(map(_needs_copy, sources))
         home = root / ".gatepool" if in_place else None
@@ -91,7 +94,13 @@ def _build(folder: Path, sources: dict[str, str]) -> None:
         scans = in_parallel(scan_shard, [(1, (path, manifest.media)) for path in paths], "index")
         for split in sorted(set(sources.values()), key=lambda name: (name != "train", name)):
             own = [scan for scan, name in zip(scans, sources.values(), strict=True) if name == split]
-            manifest.classes, ids = assign_ids(manifest.classes, labels_in(own))
+            if labels_in(own) == {"-1"}:  # How test sets often say that their labels are withheld.
+                for scan in own:
+                    scan.drop_labels()
+            try:
+                manifest.classes, ids = assign_ids(manifest.classes, labels_in(own))
+            except GatepoolError as error:
+                raise GatepoolError(f"{some(scan.path for scan in own)}: {error}") from None
             add_split(manifest, folder, split, own, ids)
         manifest.write(folder / MANIFEST)
     except BaseException:

@@ -29,6 +29,11 @@ def inspect(data: str | Path) -> dict[str, Any]:
         if len(untrained):
             names = some(manifest.classes.names[number] for number in untrained)
             problems.append(f"{len(untrained):,} classes occur only outside train, and count as misses: {names}")
+    used, total = np.count_nonzero(sum(counts.values())), len(manifest.classes.names)
+    if manifest.classes.numeric and not manifest.classes.fixed and total > 100 + 10 * used:
+        problems.append(
+            f"numeric labels make {total:,} classes, of which {used:,} occur: list those in a --classes file"
+        )
     spellings = defaultdict(set)
     for name in manifest.classes.names if not manifest.classes.fixed else ():
         spellings[name.casefold()].add(name)

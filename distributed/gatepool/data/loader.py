@@ -1,11 +1,12 @@
 """Batches for training and evaluation, read ahead on threads."""
 
-import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from itertools import count, islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 from gatepool.batch import Batch
 from gatepool.config import InputConfig
 from gatepool.data.classes import translation
-from gatepool.data.dataset import Split
+from gatepool.data.dataset import Dataset, Split
 from gatepool.data.index import Integers
 from gatepool.data.manifest import describe
 from gatepool.data.order import SampleOrder, draws
@@ -42,7 +43,7 @@ class Loader:
     """Reads a split as `schema`'s model takes it: its modalities, and labels as its class ids."""
 
     def __init__(self, split: Split, schema: Schema, config: InputConfig, device: torch.device) -> None:
-        self.split, self._device = split, device
+        self.split, self.schema, self._device = split, schema, device
         stored = split.manifest.modalities
         if not stored.keys() & schema.modalities.keys():
             raise GatepoolError(f"the model takes {some(schema.modalities)}, but the data has {some(stored)}")
@@ -54,7 +55,18 @@ class Loader:
             self._readers[name] = READERS[found.kind](split, name, found, config, device)
         # NO_LABEL, which is -1, indexes its own entry at the end.
         self._class_ids = np.append(translation(split.manifest.classes, schema.classes), NO_LABEL).astype(np.int64)
-        self._local = threading.local()
+
+    @classmethod
+    def for_training(
+        cls, data: str | Path, modalities: list[str] | None, config: InputConfig, device: torch.device
+    ) -> "Loader":
+        """The labelled part of `train`, with the schema that a model trained on it would have."""
+        dataset = Dataset(data)
+        split = dataset.split("train").require_labels()
+        return cls(split, dataset.schema(split, modalities), config, device)
+
+    def decoders(self) -> list[str]:
+        return list(dict.fromkeys(name for reader in self._readers.values() for name in reader.decoders()))
 
     def plans(self, seed: int, position: int, size: int, stride: int) -> Iterator[Plan]:
         """Endless training batches of `size` samples, from `position`, `position + stride` and so on."""
@@ -84,7 +96,7 @@ class Loader:
     def read(self, plan: Plan, files: ShardFiles | None = None) -> Batch:
         rows, drawn_at = plan
         inputs = {}
-        with self._own_stream(), files or ShardFiles(self.split, rows) as files:
+        with _beside_training(self._device), files or ShardFiles(self.split, rows) as files:
             for name, reader in self._readers.items():
                 random = None
                 if drawn_at and reader.draws:
@@ -112,15 +124,19 @@ class Loader:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    @contextmanager
-    def _own_stream(self) -> Iterator[None]:
-        """On a GPU, copy and decode beside the training step, and finish before the batch is handed over."""
-        if self._device.type != "cuda":
-            yield
-            return
-        if not hasattr(self._local, "stream"):
-            torch.cuda.set_device(self._device)
-            self._local.stream = torch.cuda.Stream(self._device)
-        with torch.cuda.stream(self._local.stream):
-            yield
-        self._local.stream.synchronize()
+
+@contextmanager
+def _beside_training(device: torch.device) -> Iterator[None]:
+    """On a GPU, copy and decode on another stream, and finish before the batch is handed over."""
+    if device.type != "cuda":
+        yield
+        return
+    with torch.cuda.device(device), torch.cuda.stream(_side_stream(device)):
+        yield
+    _side_stream(device).synchronize()
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all threads, because torch keeps freed memory apart by stream."""
+    return torch.cuda.Stream(device)

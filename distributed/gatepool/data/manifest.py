@@ -32,7 +32,7 @@ class Manifest(Document):
     """Why each input that `--skip-bad` left out could not be read."""
 
 
-def merge_modality(known: dict[str, Modality], name: str, found: Modality, origin: object) -> None:
+def merge_modality(known: dict[str, Modality], name: str, found: Modality, origin: str) -> None:
     """Add `found` to `known`, refusing one that cannot share a batch with its namesake."""
     earlier = known.setdefault(name, found)
     if earlier == found:

@@ -15,7 +15,7 @@ from gatepool.data.sources import yt8m
 from gatepool.data.sources.folders import list_files, read_class_folders
 from gatepool.data.sources.item import FileItem, Item
 from gatepool.data.sources.table import read_table
-from gatepool.data.splits import split_name, split_of_shard
+from gatepool.data.splits import split_name, splits_of_shards
 from gatepool.data.writing import add_split, labels_in, write_shards
 from gatepool.errors import GatepoolError, some
 from gatepool.files import LOCK, locked
@@ -32,7 +32,7 @@ def pack(
     out: str | Path,
     *,
     split: str | None = None,
-    labels: Sequence[str] = (),
+    labels: str | Sequence[str] = (),
     separator: str | None = None,
     classes: str | Path | None = None,
     fps: float | None = None,
@@ -42,7 +42,7 @@ def pack(
     workers: int | None = None,
 ) -> Manifest:
     """Write `source` into the dataset `out`, or add its splits to it. On failure `out` is as it was."""
-    out = Path(out)
+    out, labels = Path(out), [labels] if isinstance(labels, str) else labels
     splits = _list_source(Path(source), None if split is None else split_name(split), labels, separator)
     with _staging(out) as staging:
         manifest = Manifest.read(out / MANIFEST) if (out / MANIFEST).exists() else Manifest()
@@ -85,8 +85,9 @@ def _list_source(
             raise GatepoolError(f"{source}: --labels and --separator are for CSV and TSV tables")
         root, files = (source, list_files(source)) if source.is_dir() else (source.parent, [source])
         if records := [path for path in files if path.suffix.lower() in yt8m.SUFFIXES]:
-            for path in records:
-                splits.setdefault(split or split_of_shard(path, root), []).extend(yt8m.list_records(path))
+            names = [split] * len(records) if split else splits_of_shards(records, root)
+            for path, name in zip(records, names, strict=True):
+                splits.setdefault(name, []).extend(yt8m.list_records(path))
         elif source.is_dir():
             splits = {name: [*items] for name, items in read_class_folders(root, files, split).items()}
         else:

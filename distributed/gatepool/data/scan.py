@@ -16,6 +16,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from gatepool.data.arrays import LABEL_NAMES, feature_modality
 from gatepool.data.classes import clean_label
 from gatepool.data.index import MODALITY_COLUMNS, SAMPLE_COLUMNS, Encoding
 from gatepool.data.manifest import merge_modality
@@ -40,6 +41,10 @@ class Scan:
     table: pa.Table = None
     modalities: dict[str, Modality] = field(default_factory=dict)
     unused_fields: set[str] = field(default_factory=set)
+
+    def drop_labels(self) -> None:
+        unlabelled = pa.nulls(len(self.table), SAMPLE_COLUMNS["labels"])
+        self.table = self.table.drop_columns("labels").append_column("labels", unlabelled)
 
 
 @dataclass
@@ -84,11 +89,7 @@ def _check_end(tar: tarfile.TarFile) -> None:
 
 
 def _row(
-    scan: Scan,
-    tar: tarfile.TarFile,
-    key: str,
-    members: list[tuple[str, tarfile.TarInfo]],
-    media: MediaSettings,
+    scan: Scan, tar: tarfile.TarFile, key: str, members: list[tuple[str, tarfile.TarInfo]], media: MediaSettings
 ) -> dict[str, Any] | None:
     origin = f"{scan.path}, sample {key!r}"
     row: dict[str, Any] = {"key": key, "group": group_hash(key)}
@@ -109,7 +110,7 @@ def _row(
                 row["labels"] = _labels(file.read().decode("utf-8-sig"), name)
             elif name == "group.txt":
                 row["group"] = group_hash(file.read().decode())
-            elif suffix == "npy":
+            elif suffix == "npy" and stem not in LABEL_NAMES:
                 entries[stem or "features"] = _array(file, info)
             elif f".{suffix}" in VIDEO_SUFFIXES | AUDIO_SUFFIXES:
                 # A sound file beside a video takes the place of the video's own sound.
@@ -128,7 +129,7 @@ def _row(
         return None
     for name, entry in entries.items():
         name = name.replace(".", "_")
-        merge_modality(scan.modalities, name, entry.modality, origin)
+        merge_modality(scan.modalities, name, entry.modality, f"sample {key!r}")
         row |= {f"{name}/{part}": getattr(entry, part) for part in MODALITY_COLUMNS}
     return row
 
@@ -148,17 +149,14 @@ def _array(file: IO[bytes], info: tarfile.TarInfo) -> _Entry:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, fortran_order, dtype = read_header(file)
-    if dtype.kind not in "biuf" or len(shape) > 2 or 0 in shape[-1:]:
-        raise ValueError(f"features are numbers, [width] or [frames, width], not {dtype} {list(shape)}")
+    modality = feature_modality(shape, dtype)
     header, size = file.tell(), math.prod(shape) * dtype.itemsize
     if header + size > info.size:
         raise ValueError("the array is cut short")
-    held_as = dtype.name if dtype.name in ("uint8", "float16") else "float32"
-    modality = Modality(kind="features", width=math.prod(shape[-1:]), dtype=held_as)
     length = math.prod(shape[:-1])
-    if fortran_order or dtype != held_as:
+    if fortran_order or dtype != modality.dtype:
         return _Entry(modality, length, Encoding.NPY, [info.offset_data], [info.size])
-    return _Entry(modality, length, Encoding[held_as.upper()], [info.offset_data + header], [size])
+    return _Entry(modality, length, Encoding[dtype.name.upper()], [info.offset_data + header], [size])
 
 
 def _container(file: IO[bytes], info: tarfile.TarInfo, stem: str, media: MediaSettings) -> dict[str, _Entry]:

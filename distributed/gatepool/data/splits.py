@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,12 @@ _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
+    "eval": "eval",
 }
 
 
 def split_name(text: str) -> str:
-    name = text.strip().lower()
+    name = unicodedata.normalize("NFKC", text).strip().lower()
     if not re.fullmatch(r"\w[\w-]{0,63}", name):
         raise GatepoolError(f"{text!r} cannot name a split: use letters, digits, '-' and '_'")
     return _SPELLINGS.get(name, name)
@@ -28,12 +30,19 @@ def usual_split(word: str) -> str | None:
     return _SPELLINGS.get(word.lower())
 
 
-def split_of_shard(path: Path, root: Path) -> str:
-    """The split named by a folder below `root`, by the file or by `root`, in that order; else `train`."""
-    # YouTube-8M appends two characters of any kind, as in `trainAb.tfrecord`.
-    words = [path.stem[:-2], *re.findall(r"[a-zA-Z]+", path.name)]
-    candidates = [*path.relative_to(root).parent.parts, *words, root.name]
-    return next(filter(None, map(usual_split, candidates)), "train")
+def splits_of_shards(paths: list[Path], root: Path) -> list[str]:
+    """The split that a folder below `root` or the file's name gives each. The rest are `root`'s, or `train`."""
+    named = []
+    for path in paths:
+        # YouTube-8M appends two characters of any kind, as in `trainAb.tfrecord`.
+        words = [*path.relative_to(root).parent.parts, path.stem[:-2], *re.findall(r"[a-zA-Z]+", path.name)]
+        named.append(next(filter(None, map(usual_split, words)), None))
+    if "train" in named and None in named:
+        raise GatepoolError(
+            f"{paths[named.index(None)]} names no split, though others do: put it in train/, val/ or test/"
+        )
+    rest = None if any(named) else usual_split(root.name)
+    return [name or rest or "train" for name in named]
 
 
 def group_hash(group: str) -> int:

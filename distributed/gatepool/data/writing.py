@@ -1,7 +1,6 @@
 """Items to shards, and shards to an indexed split. Every dataset is made by these two steps."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from gatepool.data.manifest import Manifest, Shard, SplitEntry, merge_modality
 from gatepool.data.scan import Scan, scan_shard
 from gatepool.data.sources.item import Item, Sample
 from gatepool.errors import GatepoolError
+from gatepool.files import replacing
 from gatepool.progress import progress_bar
 from gatepool.schema import MediaSettings
 
@@ -26,10 +26,7 @@ Result = TypeVar("Result")
 
 
 def in_parallel(
-    work: Callable[..., Result],
-    jobs: Sequence[tuple[int, tuple[Any, ...]]],
-    title: str,
-    workers: int | None = None,
+    work: Callable[..., Result], jobs: Sequence[tuple[int, tuple[Any, ...]]], title: str, workers: int | None = None
 ) -> list[Result]:
     """Run `work` on each job's arguments, in processes. A job's number is its share of the progress bar."""
     count = min(len(jobs), workers or joblib.cpu_count())
@@ -65,12 +62,9 @@ def write_shards(
 def write_tar(path: Path, samples: Iterable[Sample]) -> None:
     import webdataset  # It imports torch, which only those who write should wait for.
 
-    with path.open("wb") as file:
-        with webdataset.TarWriter(file, mtime=0) as writer:
-            for sample in samples:
-                writer.write(sample)
-        file.flush()
-        os.fsync(file.fileno())
+    with replacing(path) as temporary, temporary.open("wb") as file, webdataset.TarWriter(file, mtime=0) as writer:
+        for sample in samples:
+            writer.write(sample)
 
 
 def labels_in(scans: list[Scan]) -> set[str]:
@@ -91,10 +85,7 @@ def add_split(manifest: Manifest, folder: Path, split: str, scans: list[Scan], c
     index = f"{split}.index.arrow"
     digest = write_index(folder / index, [scan.table for scan in scans], class_ids)
     shards = [
-        Shard(
-            path=scan.path.name if scan.path.parent == folder else str(scan.path),
-            size=scan.path.stat().st_size,
-        )
+        Shard(path=scan.path.name if scan.path.parent == folder else str(scan.path), size=scan.path.stat().st_size)
         for scan in scans
     ]
     manifest.splits[split] = SplitEntry(count=count, index=index, digest=digest, shards=shards)

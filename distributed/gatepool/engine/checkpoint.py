@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gatepool.engine.run import CHECKPOINTS
 from gatepool.errors import GatepoolError
-from gatepool.files import Document, replacing
+from gatepool.files import Document, cannot_write, replacing
 
 WEIGHTS, MOMENTS, _MANIFEST = "weights.safetensors", "moments.safetensors", "checkpoint.json"
 _KEPT = 2
@@ -61,14 +61,13 @@ class Checkpoints:
     def save(self, progress: Progress, weights: Tensors, moments: Tensors) -> None:
         folder = self.folder(progress.step)
         folder.mkdir(parents=True, exist_ok=True)
-        for part, tensors in ((WEIGHTS, weights), (MOMENTS, moments)):
-            with replacing(folder / part) as temporary:
-                # Copies, because safetensors refuses views of one buffer.
-                save_file(
-                    {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()},
-                    temporary,
-                )
-        _Manifest(progress=progress).write(folder / _MANIFEST)
+        try:
+            for part, tensors in ((WEIGHTS, weights), (MOMENTS, moments)):
+                _write(folder / part, tensors)
+            _Manifest(progress=progress).write(folder / _MANIFEST)
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
         self._prune()
 
     def _whole(self) -> list[Path]:
@@ -82,3 +81,13 @@ class Checkpoints:
         for folder in set((self.run / CHECKPOINTS).glob("step-*")) - kept:
             (folder / _MANIFEST).unlink(missing_ok=True)
             shutil.rmtree(folder)
+
+
+def _write(path: Path, tensors: Tensors) -> None:
+    # Copies, because safetensors refuses views of one buffer.
+    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as temporary:
+        try:
+            save_file(copies, temporary)
+        except SafetensorError as error:
+            raise cannot_write(path, error) from error

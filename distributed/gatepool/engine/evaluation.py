@@ -1,14 +1,20 @@
 """`gatepool eval`."""
 
+import logging
 from pathlib import Path
 
+import numpy as np
+
+from gatepool.data.classes import translation
 from gatepool.data.dataset import Dataset, Split
 from gatepool.data.foreign import PIPE
 from gatepool.data.loader import Loader
 from gatepool.engine.run import Run
 from gatepool.engine.runtime import chosen_kernels, join_ranks, local_device
 from gatepool.engine.scoring import best_task, measure
-from gatepool.errors import GatepoolError
+from gatepool.errors import GatepoolError, some
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -24,9 +30,21 @@ def evaluate(
     if data is None and not same_data:
         raise GatepoolError(f"{config.data} has changed since {run} was trained: give it as --data to use it")
     loader = Loader(_choose(dataset, split, same_data).require_labels(), stored.data_schema, config.input, device)
+    _check_classes(loader)
     join_ranks(device)
     with chosen_kernels(config, device):
         return measure(best_task(Path(run), stored, device), loader, batch or config.eval_batch)
+
+
+def _check_classes(loader: Loader) -> None:
+    split, schema = loader.split, loader.schema
+    counts = split.index.class_counts(split.rows, len(split.manifest.classes.names))
+    trained = np.isin(translation(split.manifest.classes, schema.classes), np.flatnonzero(schema.class_counts))
+    if counts.any() and not counts[trained].any():
+        names = some(split.manifest.classes.names[number] for number in np.flatnonzero(counts))
+        raise GatepoolError(f"the run was trained on none of its classes, so {split.name!r} cannot be scored: {names}")
+    if unseen := counts[~trained].sum():
+        log.info("%d of %d labels are of classes with no training sample, and count as misses", unseen, counts.sum())
 
 
 def _choose(dataset: Dataset, split: str | None, same_data: bool) -> Split:

@@ -12,22 +12,30 @@ from gatepool.data.dataset import Dataset, Split
 from gatepool.data.foreign import TAR_ENDINGS
 from gatepool.data.loader import Loader
 from gatepool.data.manifest import MANIFEST, Manifest
+from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from gatepool.data.sources import yt8m
 from gatepool.data.sources.folders import list_files
-from gatepool.data.sources.item import SUFFIXES, FileItem, Item
+from gatepool.data.sources.item import FileItem, Item
 from gatepool.data.writing import add_split, labels_in, write_shards
 from gatepool.engine.run import Run
 from gatepool.engine.runtime import chosen_kernels, join_ranks, local_device
 from gatepool.engine.scoring import best_task, score_split
 from gatepool.errors import GatepoolError, some
-from gatepool.schema import Classes, MediaSettings
+from gatepool.schema import Classes, MediaSettings, Schema
+
+# Of a folder, only the files that give a modality of the model are taken.
+_SOURCES = {"video": VIDEO_SUFFIXES, "audio": VIDEO_SUFFIXES | AUDIO_SUFFIXES, "image": IMAGE_SUFFIXES}
 
 
 def predict(run: str | Path, inputs: Sequence[str | Path] | str | Path, *, top: int = 5) -> list[dict[str, Any]]:
     """One prediction for each file, and for each sample of a shard or dataset, in order."""
     stored, device = Run.open(Path(run)), local_device()
     config, schema = stored.config, stored.data_schema
-    paths = [file for path in ([inputs] if isinstance(inputs, str | Path) else inputs) for file in _expand(Path(path))]
+    paths = [
+        file
+        for path in ([inputs] if isinstance(inputs, str | Path) else inputs)
+        for file in _expand(Path(path), schema)
+    ]
     task = best_task(Path(run), stored, device)
     join_ranks(device)
 
@@ -43,14 +51,15 @@ def predict(run: str | Path, inputs: Sequence[str | Path] | str | Path, *, top: 
     return predictions
 
 
-def _expand(path: Path) -> list[Path]:
+def _expand(path: Path, schema: Schema) -> list[Path]:
     if not path.exists():
         raise GatepoolError(f"{path}: no such file or folder")
     if path.is_file() or _is_packed(path):
         return [path]
-    files = [
-        file for file in list_files(path) if file.suffix.lower() in {*SUFFIXES, *yt8m.SUFFIXES} or _is_packed(file)
-    ]
+    usable = {suffix for name in schema.modalities for suffix in _SOURCES.get(name, ())}
+    if any(modality.kind == "features" for modality in schema.modalities.values()):
+        usable = {".npy", ".npz", *yt8m.SUFFIXES}
+    files = [file for file in list_files(path) if file.suffix.lower() in usable or _is_packed(file)]
     if not files:
         raise GatepoolError(f"{path}: found nothing to predict on")
     return files
@@ -72,7 +81,7 @@ def _splits(paths: list[Path], media: MediaSettings) -> Iterator[tuple[Split, li
         names: list[Path | None] = []
         for path in group:
             is_records = path.suffix.lower() in yt8m.SUFFIXES
-            found = yt8m.list_records(path) if is_records else [FileItem(path, f"{len(items)}-{path.name}")]
+            found = yt8m.list_records(path) if is_records else [FileItem(path, f"{path}, input {len(items) + 1}")]
             if not found:
                 raise GatepoolError(f"{path}: it holds no records")
             items += found

@@ -14,7 +14,11 @@ def tracing(run: Path, enabled: bool) -> Iterator[Callable[[], None]]:
         yield lambda: None
         return
     path = run / "profile" / f"rank-{rank()}.json"
-    path.parent.mkdir(exist_ok=True)
+
+    def export(trace: profiler.profile) -> None:
+        path.parent.mkdir(exist_ok=True)
+        trace.export_chrome_trace(str(path))
+
     schedule = profiler.schedule(wait=3, warmup=2, active=5, repeat=1)
-    with profiler.profile(schedule=schedule, on_trace_ready=lambda done: done.export_chrome_trace(str(path))) as trace:
+    with profiler.profile(schedule=schedule, on_trace_ready=export) as trace:
         yield trace.step

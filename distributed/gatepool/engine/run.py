@@ -1,9 +1,10 @@
 """A run folder: what was trained, on what, and with which settings."""
 
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from gatepool import __version__
 from gatepool.config import Config, to_yaml
 from gatepool.errors import GatepoolError, some
 from gatepool.files import Document, write_text
@@ -11,7 +12,7 @@ from gatepool.schema import Schema
 
 RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.yaml", "metrics.jsonl"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
-LIBRARIES = ("gatepool", "torch", "triton", "deepspeed", "webdataset", "nvidia-dali-cuda130", "av")
+_LIBRARIES = ("torch", "triton", "deepspeed", "webdataset", "nvidia.dali", "av")
 # A resumed run may change these, and `train.*` but for its metric and what it trains.
 _FREE = ("data", "out", "kernels", "eval_batch", "stages", "train.")
 _FIXED = ("train.metric", "train.trainable")
@@ -30,18 +31,23 @@ class Run(Document):
         return cls.read(folder / RUN_FILE)
 
     def store(self, folder: Path) -> None:
-        self.versions = {name: version(name) for name in LIBRARIES}
+        self.versions = library_versions()
         self.write(folder / RUN_FILE)
         write_text(folder / CONFIG_FILE, to_yaml(self.config))
 
-    def changes(self, config: Config, fingerprint: str) -> list[str]:
+    def changes(self, config: Config, fingerprint: str, stage: int) -> list[str]:
         """What continuing under `config` would change. Refuses what would make it another run."""
         if fingerprint != self.data_fingerprint:
             raise GatepoolError(
                 f"{config.out} was trained on {self.config.data}, and {config.data} holds other samples: "
                 "choose a new out="
             )
-        before, after = _flat(self.config.model_dump()), _flat(config.model_dump())
+        if stage >= len(config.stage_settings()):
+            raise GatepoolError(f"{config.out} has reached stage {stage + 1}, which these settings lack")
+        before, after = (
+            _flat(each.model_dump() | {"train": each.stage_settings()[stage].model_dump()})
+            for each in (self.config, config)
+        )
         changed = {
             key: f"{key} {before.get(key)} -> {after.get(key)}"
             for key in before | after
@@ -50,6 +56,10 @@ class Run(Document):
         if fixed := [text for key, text in changed.items() if key in _FIXED or not key.startswith(_FREE)]:
             raise GatepoolError(f"{config.out} cannot continue with {some(fixed)}: choose a new out=")
         return list(changed.values())
+
+
+def library_versions() -> dict[str, str]:
+    return {"gatepool": __version__} | {name: str(import_module(name).__version__) for name in _LIBRARIES}
 
 
 def refuse_foreign_files(folder: Path) -> None:

@@ -49,14 +49,14 @@ def join_ranks(device: torch.device, *, even_alone: bool = False) -> None:
 
 def on_first_rank(work: Callable[[], T]) -> T:
     """Run `work` on rank 0. Every rank waits for it, and gets its result or its error."""
-    outcome: T | GatepoolError | None = None
+    outcome: T | Exception | None = None
     if rank() == 0:
         try:
             outcome = work()
-        except GatepoolError as error:
+        except (GatepoolError, OSError) as error:
             outcome = error
     first = gather_objects(outcome)[0]
-    if isinstance(first, GatepoolError):
+    if isinstance(first, Exception):
         raise first
     return first  # type: ignore[return-value]
 

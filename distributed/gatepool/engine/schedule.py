@@ -13,11 +13,11 @@ class Schedule:
     samples: int
     """In one epoch."""
 
+    def stopped_early(self, progress: Progress) -> bool:
+        return self.settings.patience is not None and progress.stale >= self.settings.patience
+
     def steps_left(self, progress: Progress) -> int:
-        settings = self.settings
-        if settings.patience and progress.stale >= settings.patience:
-            return 0
-        return self.planned_steps(progress) - progress.stage_step
+        return 0 if self.stopped_early(progress) else self.planned_steps(progress) - progress.stage_step
 
     def planned_steps(self, progress: Progress) -> int:
         settings = self.settings

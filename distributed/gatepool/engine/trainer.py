@@ -11,17 +11,17 @@ from torch import Tensor
 from gatepool.config import TrainConfig
 from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import MOMENTS, WEIGHTS, Best, Checkpoints, Progress
+from gatepool.engine.describe import describe_job, describe_path
 from gatepool.engine.monitor import Monitor, Stopwatch
 from gatepool.engine.profiling import tracing
 from gatepool.engine.run import Run
-from gatepool.engine.runtime import device_name, on_first_rank
+from gatepool.engine.runtime import on_first_rank
 from gatepool.engine.schedule import Schedule
 from gatepool.engine.scoring import measure, task_with
 from gatepool.engine.stepper import Stepper
 from gatepool.engine.update import matches
 from gatepool.errors import GatepoolError, some, unknown
 from gatepool.parallel import rank, sum_over_ranks, world_size
-from gatepool_kernels import backend_for
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,10 @@ def check_trainable(run: Run, device: torch.device) -> None:
         settings.rank_batch(world_size())
         if settings.metric not in (None, *task.metrics):
             raise unknown("train.metric", str(settings.metric), task.metrics)
+        if settings.graphs and (device.type != "cuda" or settings.zero):
+            raise GatepoolError("train.graphs=true needs a GPU and train.zero=0")
+        if settings.penalty and not any(matches(name, settings.penalised) for name in names):
+            log.warning("train.penalty does nothing, as train.penalised matches no parameter")
         for pattern in settings.trainable:
             if not any(matches(name, [pattern]) for name in names):
                 raise GatepoolError(f"train.trainable: {pattern!r} matches none of {some(names)}")
@@ -89,7 +93,7 @@ class Trainer:
                 if save:
                     self._checkpoint(stepper, settings, progress, validate)
                     stopwatch.restart()
-        if progress.stage_step < schedule.planned_steps(progress):
+        if schedule.stopped_early(progress):
             log.info("stopping early: no rise in %d validations", progress.stale)
 
     def _stepper(self, settings: TrainConfig, progress: Progress, weights_step: int) -> Stepper:
@@ -101,25 +105,8 @@ class Trainer:
         if progress.stage_step:
             stepper.update.load_moments(self.checkpoints.load(progress.step, MOMENTS))
         stepper.prepare(self.training)
-
-        on_gpu = self.device.type == "cuda"
-        decoded = any(modality.kind != "features" for modality in self.schema.modalities.values())
-        log.info(
-            "%d x %s, %s, DeepSpeed ZeRO-%d, %s, kernels: %s, decoding: %s, CUDA graphs: %s, wide layers: %d",
-            world_size(),
-            device_name(self.device),
-            torch.distributed.get_backend(),
-            settings.zero,
-            "bf16" if stepper.bf16 else "fp32",
-            backend_for(self.device),
-            f"DALI on the {'GPU' if on_gpu else 'CPU'}" if decoded else "none needed",
-            "on" if stepper.graphs else "off",
-            len(stepper.wide),
-        )
-        log.info(
-            f"{count:,} parameters; {', '.join(self.schema.modalities)} -> {len(self.schema.classes.names):,} classes; "
-            f"{len(self.training.split):,} samples for training, {len(self.validation.split):,} for validation"
-        )
+        log.info(describe_path(stepper, settings, self.training, self.device))
+        log.info(describe_job(count, self.schema, self.training, self.validation))
         return stepper
 
     def _report(
@@ -136,12 +123,7 @@ class Trainer:
         means = dict(zip(losses[0], (sum_over_ranks(table) / world_size()).nanmean(0).tolist(), strict=True))
         skipped, in_a_row = stepper.update.skipped.tolist()
         if skipped:
-            log.warning(
-                "step %d: skipped %d of the last %d updates as not finite",
-                progress.step,
-                skipped,
-                len(losses),
-            )
+            log.warning("step %d: skipped %d of the last %d updates as not finite", progress.step, skipped, len(losses))
             stepper.update.skipped[0] = 0
         if in_a_row >= settings.max_skipped:
             raise GatepoolError(
@@ -156,10 +138,8 @@ class Trainer:
         weights = stepper.weights()
         if validate:
             task = stepper.plain_task(weights)
-            metric, metrics = (
-                settings.metric or task.metrics[0],
-                measure(task, self.validation, self.config.eval_batch),
-            )
+            metric = settings.metric or task.metrics[0]
+            metrics = measure(task, self.validation, self.config.eval_batch)
             best = progress.best.metrics[metric] if progress.best else -np.inf
             progress.stale = 0 if metrics[metric] > best else progress.stale + 1
             # Of equal scores the later is kept: a small split saturates while the model still improves.

@@ -1,7 +1,6 @@
 """`gatepool train`: checks everything it can, then opens or resumes the run and trains its stages."""
 
 import logging
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -31,15 +30,14 @@ def train(recipe: str | Path | Config, settings: Mapping[str, Any] | None = None
     train("gated-netvlad", {"train.lr": 3e-4}, data="grid", out="run")
     """
     config = recipe if isinstance(recipe, Config) else load_config(recipe, {**(settings or {}), **more})
+    config = config.model_copy(update={"out": str(Path(config.out).expanduser())})
     if not config.data.startswith(PIPE):
-        config = config.model_copy(update={"data": os.path.abspath(config.data)})  # noqa: PTH100
+        config = config.model_copy(update={"data": str(Path(config.data).expanduser().absolute())})
     device, out = local_device(), Path(config.out)
     dataset = Dataset(config.data)
     training, validation = _splits(dataset)
     run = Run(
-        config=config,
-        data_schema=dataset.schema(training, config.modalities),
-        data_fingerprint=dataset.fingerprint(),
+        config=config, data_schema=dataset.schema(training, config.modalities), data_fingerprint=dataset.fingerprint()
     )
     refuse_foreign_files(out)
     join_ranks(device, even_alone=True)
@@ -60,8 +58,11 @@ def _splits(dataset: Dataset) -> tuple[Split, Split]:
     training, validation = dataset.split("train").require_labels(), dataset.split("val")
     if not len(validation):
         raise GatepoolError(f"{dataset.location}: train is one sample or one group, so none can be held out")
-    if not dataset.manifest.classes.names:
-        raise GatepoolError(f"{dataset.location}: every sample's list of labels is empty")
+    counts = training.index.class_counts(training.rows, 1)
+    if ((counts == 0) | (counts == len(training))).all():
+        raise GatepoolError(
+            f"{dataset.location}: every training sample has the same labels, so there is nothing to learn"
+        )
     return training, validation.require_labels()
 
 
@@ -72,23 +73,22 @@ def _open(run: Run, stack: ExitStack) -> tuple[Run, Progress]:
     progress = Checkpoints(out).latest()
     if progress is not None:
         stored = Run.open(out)
-        changes = stored.changes(run.config, run.data_fingerprint)
+        changes = stored.changes(run.config, run.data_fingerprint, progress.stage)
         # A split added since then may have brought new classes.
         run = run.model_copy(update={"data_schema": stored.data_schema})
-        stages = run.config.stage_settings()
-        if progress.stage >= len(stages):
-            raise GatepoolError(f"{out} is in stage {progress.stage + 1}, but there are only {len(stages)}")
-        last = Schedule(stages[-1], run.data_schema.samples)
-        if progress.stage == len(stages) - 1 and not last.steps_left(progress):
-            if changes:
-                raise GatepoolError(f"{out} has finished, so {some(changes)} would do nothing: choose a new out=")
-            log.info("%s has finished already; raise train.epochs to go on", out)
-        else:
-            log.info(
-                "continuing %s from step %d%s",
-                out,
-                progress.step,
-                f", with {some(changes, 9)}" * bool(changes),
-            )
+        _announce(run, progress, changes)
     run.store(out)
     return run, progress or Progress()
+
+
+def _announce(run: Run, progress: Progress, changes: list[str]) -> None:
+    out, stages = run.config.out, run.config.stage_settings()
+    last = Schedule(stages[-1], run.data_schema.samples)
+    if progress.stage < len(stages) - 1 or last.steps_left(progress):
+        log.info("continuing %s from step %d%s", out, progress.step, f", with {some(changes, 9)}" * bool(changes))
+        return
+    limit = "patience" if last.stopped_early(progress) else "steps" if last.settings.steps else "epochs"
+    advice = f"raise train.{limit} to go on, or choose a new out="
+    if changes:
+        raise GatepoolError(f"{out} has finished, so {some(changes)} would do nothing: {advice}")
+    log.info("%s has finished: %s", out, advice)

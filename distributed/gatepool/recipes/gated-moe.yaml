@@ -2,10 +2,10 @@
 model:
   pooling: mean
   feature_norm: joint
-  hidden: null
+  hidden: 1024
+  dropout: 0.5
 train:
-  epochs: 10
+  epochs: 6
   batch: 128
   lr: 1e-3
   warmup: 0.03
-  penalty: 1e-6

@@ -6,8 +6,4 @@ from gatepool.data.readers.pictures import PictureReader
 from gatepool.data.readers.sound import SoundReader
 from gatepool.schema import Kind
 
-READERS: dict[Kind, type[Reader]] = {
-    "features": FeatureReader,
-    "pictures": PictureReader,
-    "sound": SoundReader,
-}
+READERS: dict[Kind, type[Reader]] = {"features": FeatureReader, "pictures": PictureReader, "sound": SoundReader}

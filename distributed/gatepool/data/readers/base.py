@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gatepool.batch import Frames
 from gatepool.config import InputConfig
 from gatepool.data.dataset import Split
-from gatepool.data.index import Integers
+from gatepool.data.index import Encoding, Integers
 from gatepool.data.media.jobs import StoredClip
 from gatepool.errors import GatepoolError
 from gatepool.schema import Modality
@@ -56,14 +56,7 @@ class ShardFiles:
 
 
 class Reader(ABC):
-    def __init__(
-        self,
-        split: Split,
-        name: str,
-        modality: Modality,
-        config: InputConfig,
-        device: torch.device,
-    ) -> None:
+    def __init__(self, split: Split, name: str, modality: Modality, config: InputConfig, device: torch.device) -> None:
         self.split, self.name, self.modality = split, name, modality
         self.config, self.device = config, device
         self.where = split.index.locations(name)
@@ -83,8 +76,22 @@ class Reader(ABC):
     def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Frames:
         """With `draws`, a training batch, whose shape is always the same. Without, the whole of each sample."""
 
+    def decoders(self) -> list[str]:
+        """For the log."""
+        if self.modality.kind == "features":
+            return []
+        dali = [f"DALI on the {'GPU' if self.device.type == 'cuda' else 'CPU'}"]
+        if not (self.where.encodings == Encoding.CONTAINER).any():
+            return dali
+        return [*dali, "NVDEC" if self.nvdec_device is not None else "PyAV on the CPU"]
+
+    @property
+    def nvdec_device(self) -> int | None:
+        return self.device.index if self.modality.kind == "pictures" and self.config.pictures.nvdec else None
+
     def to_device(self, array: NDArray[Any]) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        """This waits for the copy, on the reader's own stream, since `array` may be reused as soon as it returns."""
+        return torch.from_numpy(array).to(self.device)
 
 
 def spread(lengths: NDArray[Any], draws: Draws) -> Integers:

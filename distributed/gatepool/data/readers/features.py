@@ -10,8 +10,6 @@ from gatepool.data.index import Encoding, Integers
 from gatepool.data.readers.base import Draws, Reader, ShardFiles, spread
 from gatepool.data.readers.buffers import BufferRing
 
-_BARE = {Encoding.UINT8: np.uint8, Encoding.FLOAT16: np.float16, Encoding.FLOAT32: np.float32}
-
 
 class FeatureReader(Reader):
     """Copies stored arrays straight into the batch. Bytes stay bytes, and the device gathers drawn frames."""
@@ -56,15 +54,12 @@ class FeatureReader(Reader):
         first = self.where.first[rows[samples]]
         memory, stride = values.data.cast("B"), values[0].nbytes
         ranges = zip(
-            samples.tolist(),
-            self.where.offsets[first].tolist(),
-            self.where.sizes[first].tolist(),
-            strict=True,
+            samples.tolist(), self.where.offsets[first].tolist(), self.where.sizes[first].tolist(), strict=True
         )
         for sample, offset, size in ranges:
             files.read_into(sample, offset, memory[sample * stride : sample * stride + size])
 
     def _parse(self, files: ShardFiles, sample: int, row: int) -> NDArray[Any]:
         data, encoding = files.read(sample, *self.where.extent(row)), Encoding(self.where.encodings[row])
-        array = np.load(io.BytesIO(data.data)) if encoding == Encoding.NPY else data.view(_BARE[encoding])
+        array = np.load(io.BytesIO(data.data)) if encoding == Encoding.NPY else data.view(encoding.name.lower())
         return np.reshape(array, (self.where.lengths[row], -1))

@@ -12,7 +12,7 @@ from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
 from gatepool.data.readers.base import Draws, Reader, ShardFiles, spread
 from gatepool.data.readers.dali import MOST_ITEMS, Graph, picture_graph
-from gatepool.data.readers.workers import clip_workers
+from gatepool.data.readers.workers import clip_workers, decoded
 from gatepool.errors import GatepoolError
 
 _WHOLE_CENTRE = (1, 0.5, 0.5, 0)
@@ -63,7 +63,7 @@ class PictureReader(Reader):
 
     def _fetch(self, files: ShardFiles, rows: Integers, picks: list[list[int]]) -> Iterator[_Frame]:
         config, videos = self.config.pictures, {}
-        gpu = self.device.index if config.nvdec else None
+        gpu = self.nvdec_device
         for sample, (row, numbers) in enumerate(zip(rows.tolist(), picks, strict=True)):
             if self.where.encodings[row] == Encoding.CONTAINER:
                 clip = files.clip(sample, *self.where.extent(row), math.ceil(config.size * config.zoom))
@@ -72,7 +72,8 @@ class PictureReader(Reader):
                 for place, number in enumerate(numbers):
                     yield _Frame(sample, place, files.read(sample, *self.where.extent(row, number)))
         for sample in list(videos):
-            yield from (_Frame(sample, *frame) for frame in enumerate(videos.pop(sample).result()))
+            pictures = decoded(videos.pop(sample), self.split.describe(rows[sample]))
+            yield from (_Frame(sample, *frame) for frame in enumerate(pictures))
 
     def _decode(self, graph: Graph, frames: list[_Frame], views: NDArray[np.float32], rows: Integers) -> torch.Tensor:
         try:

@@ -7,7 +7,7 @@ from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
 from gatepool.data.readers.base import Draws, Reader, ShardFiles
 from gatepool.data.readers.dali import HOP, MOST_ITEMS, WINDOW, Graph, log_mel_graph
-from gatepool.data.readers.workers import clip_workers
+from gatepool.data.readers.workers import clip_workers, decoded
 from gatepool.schema import SAMPLE_RATE
 
 
@@ -36,9 +36,9 @@ class SoundReader(Reader):
                 files.read_into(sample, offset + start * part.itemsize, part.data.cast("B"))
             else:
                 clip = files.clip(sample, offset, size)
-                decoding.append((part, clip_workers(False).submit(clip.sound, start, len(part))))
-        for part, decoded in decoding:
-            part[:] = decoded.result()
+                decoding.append((part, clip_workers(False).submit(clip.sound, start, len(part)), clip.name))
+        for part, job, name in decoding:
+            part[:] = decoded(job, name)
 
         chunks = (sounds[start : start + MOST_ITEMS] for start in range(0, len(rows), MOST_ITEMS))
         values = torch.cat([self._graph.run(sound=chunk) for chunk in chunks])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gatepool.data.classes import clean_label
 from gatepool.data.sources.item import SUFFIXES, FileItem
-from gatepool.data.splits import usual_split
+from gatepool.data.splits import split_name, usual_split
 from gatepool.errors import GatepoolError, some
 
 log = logging.getLogger(__name__)
@@ -28,14 +28,20 @@ def read_class_folders(root: Path, files: list[Path], split: str | None) -> dict
     hint = f"; to use a table, pack {tables[0]}" if tables else ""
     if not media:
         raise GatepoolError(f"{root}: found no videos, images, sounds, arrays or TFRecords{hint}")
-    has_splits = all(usual_split(path.parts[0]) for path in media)
+    tops = {path.parts[0] for path in media}
+    # A folder called `train` with files directly in it may well hold trains.
+    flat = {path.parts[0] for path in media if len(path.parts) < 3}
+    has_splits = all(map(usual_split, tops)) or any(map(usual_split, tops - flat))
+    inner = {path.parts[1] for path in media if len(path.parts) > 2}
+    if not has_splits and any(usual_split(name) == "train" for name in inner):
+        raise GatepoolError(f"{root}: the split folders must be outermost, as in train/CLASS/file{hint}")
     if has_splits and split:
         raise GatepoolError(f"{root} has a folder for each split, so leave out --split")
 
     splits: dict[str, list[FileItem]] = {}
     for path in media:
         folders = path.parent.parts[has_splits:]
-        name = (usual_split(path.parts[0]) if has_splits else split) or "train"
+        name = (split_name(path.parts[0]) if has_splits else split) or "train"
         if not folders and name == "train":
             raise GatepoolError(f"{root / path} is in no class folder{hint}")
         labels = [clean_label(folders[0])] if folders else None
@@ -44,5 +50,5 @@ def read_class_folders(root: Path, files: list[Path], split: str | None) -> dict
     if len(classes) == 1:
         raise GatepoolError(f"{root}: every training file is in the one class folder {classes.pop()!r}{hint}")
     if others := [path.relative_to(root) for path in files if path.suffix.lower() not in SUFFIXES]:
-        log.warning("left out files of other types: %s", some(others))
+        log.warning("left out files of other types: %s%s", some(others), hint)
     return splits

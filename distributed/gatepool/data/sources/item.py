@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gatepool.data.arrays import LABEL_NAMES, feature_modality
 from gatepool.data.media.clip import Clip
 from gatepool.data.media.encoding import as_h264, as_jpeg, as_wav
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
@@ -50,9 +51,7 @@ class FileItem:
 
 def checked_features(array: NDArray[Any]) -> NDArray[Any]:
     """The array in a layout that the reader copies without parsing."""
-    if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or not array.shape[-1]:
-        raise ValueError(f"features are numbers, [width] or [frames, width], not {array.dtype} {list(array.shape)}")
-    dtype = array.dtype.name if array.dtype.name in ("uint8", "float16") else "float32"
+    dtype = feature_modality(array.shape, array.dtype).dtype
     with np.errstate(over="ignore"):
         array = np.ascontiguousarray(array, dtype)
     if dtype != "uint8" and not np.isfinite(array).all():
@@ -69,9 +68,10 @@ def _fields(path: Path, media: MediaSettings) -> Sample:
             if suffix == ".npy":
                 return {"features.npy": checked_features(np.lib.format.read_array(file))}
             arrays = np.lib.npyio.NpzFile(file)
-            if not arrays or any("/" in name or name.startswith("_") for name in arrays):
-                raise ValueError("it needs arrays, with names that hold no '/' and do not start with '_'")
-            return {f"{name}.npy": checked_features(array) for name, array in arrays.items()}
+            names = [name for name in arrays if name.lower() not in LABEL_NAMES]
+            if not names or any("/" in name or name.startswith("_") for name in names):
+                raise ValueError("it needs features, with names that hold no '/' and do not start with '_'")
+            return {f"{name}.npy": checked_features(arrays[name]) for name in names}
     return _clip_fields(path, media)
 
 
