@@ -31,6 +31,12 @@ def check_dtype(name: str, tensor: Tensor, dtype: torch.dtype) -> None:
         raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}")
 
 
+def check_lengths(lengths: Tensor, batch: int, device: torch.device) -> None:
+    check_tensor("lengths", lengths, (batch,), device)
+    if lengths.is_floating_point() or lengths.dtype == torch.bool:
+        raise TypeError(f"lengths must be integers, not {lengths.dtype}")
+
+
 def check_floats(name: str, tensor: Tensor, shape: tuple[int, ...], device: torch.device) -> None:
     check_tensor(name, tensor, shape, device)
     if not tensor.is_floating_point():

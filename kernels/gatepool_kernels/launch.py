@@ -19,3 +19,11 @@ def as_rows(x: Tensor) -> Tensor:
     """[rows, last axis] with adjacent columns. A slice of a wider tensor is not copied."""
     rows = x.flatten(0, -2)
     return rows if rows.stride(1) == 1 else rows.contiguous()
+
+
+def row_stride(rows: Tensor) -> int | None:
+    """None for adjacent rows, whose stride a kernel knows as its width.
+
+    Of an integer argument Triton learns only whether 16 divides it, so it would load rows of 24 a value at a time.
+    """
+    return None if rows.stride(0) == rows.shape[1] else rows.stride(0)

@@ -108,6 +108,12 @@ def tile_rows(top, ROWS: tl.constexpr):
 
 
 @triton.jit
+def row_offsets(rows, stride, WIDTH: tl.constexpr):
+    """`stride` is from `row_stride`."""
+    return rows * WIDTH if stride is None else rows * stride
+
+
+@triton.jit
 def padding_start(lengths, video, stop):
     """Where the real frames end in a run that ends at `stop`. Without `lengths`, all are real."""
     if lengths is not None:

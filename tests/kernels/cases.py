@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
@@ -9,6 +10,7 @@ from gatepool_kernels import (
     Clusters,
     Frames,
     Norm,
+    batch_norm,
     context_gate,
     cross_entropy,
     mixture,
@@ -218,6 +220,18 @@ def joint_case(*cases):
         {f"{i}/{name}": mode for i, case in enumerate(cases) for name, mode in case.training.items()},
         {f"{i}/{name}" for i, case in enumerate(cases) for name in case.frozen},
     )
+
+
+def norm_case(shape, lengths=None, dtype=torch.float32, *, relu=False, training=True, seed=0):
+    """Padding is NaN, in the output's gradient too."""
+    randn = sampler(seed)
+    tensors = {"x": (2 * randn(*shape) + randn(shape[-1])).to(dtype), **norm_tensors("norm", shape[-1], randn, dtype)}
+    d_out = upstream(randn, *shape)
+    if lengths is not None:
+        tensors["lengths"] = torch.tensor(lengths, dtype=torch.int64)
+        padding = torch.arange(shape[1]) >= tensors["lengths"][:, None]
+        tensors["x"][padding] = d_out[padding] = torch.nan
+    return Case(partial(batch_norm, relu=relu), tensors, d_out, {"norm": training})
 
 
 def gate_case(shape, dtype=torch.float32, *, training=True, seed=0):

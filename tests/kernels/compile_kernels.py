@@ -30,6 +30,7 @@ from tests.kernels.cases import (
     loss_case,
     mixture_case,
     netvlad_case,
+    norm_case,
     scales_of,
 )
 
@@ -47,6 +48,14 @@ def workloads(batch, frames):
     yield "float16", pooling(384, 512), torch.float16
     yield "wide", pooling(4096, 1), None
     yield "many clusters", pooling(24, 4000, stored=True), torch.bfloat16
+    for name, channels, dtype, options in (
+        ("picture norm", 24, torch.bfloat16, {"relu": True}),
+        ("narrow norm", 4, torch.float16, {"relu": True}),
+        ("float32 norm", 192, torch.float32, {"relu": True}),
+        ("odd norm, evaluation", 37, torch.float32, {"relu": True, "training": False}),
+    ):
+        yield name, norm_case((batch, frames, channels), [frames] * batch, dtype, **options), None
+    yield "hidden norm", norm_case((batch, 1024), None, torch.bfloat16), None
     yield "hidden gate", gate_case((batch, 1024), torch.bfloat16), None
     yield "class gate", gate_case((batch, 3862)), None
     yield "two experts", mixture_case(batch, 2, 3862, torch.bfloat16), None

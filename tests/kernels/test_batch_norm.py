@@ -1,4 +1,4 @@
-"""What the operations share through BatchNorm: accurate, guarded and synchronised statistics."""
+"""`batch_norm`, and what the operations share through it: accurate, guarded and synchronised statistics."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +8,70 @@ import pytest
 import torch
 
 from gatepool_kernels import use_backend
-from tests.kernels.cases import assert_close, features_case, gate_case, netvlad_case
+from tests.kernels.cases import DTYPES, assert_close, features_case, gate_case, netvlad_case, norm_case
 
 BACKENDS = ["triton", "reference"]
-PER_SAMPLE = {"frames", "lengths", "picks", "scales", "values", "logits"}
+PER_SAMPLE = {"frames", "lengths", "picks", "scales", "values", "logits", "x"}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("relu", [True, False])
+def test_matches_float64(device, backend, dtype, training, relu):
+    case = norm_case((4, 70, 37), [70, 0, 33, 1], dtype, relu=relu, training=training)
+    results, padding = case.check(device, dtype, backend=backend), case.tensors["x"].isnan()
+    assert results["out"].dtype == dtype
+    assert not results["out"][padding].any()
+    assert not results["d_x"][padding].any()
+
+
+@pytest.mark.usefixtures("run_lengths")
+@pytest.mark.parametrize(
+    ("shape", "lengths"),
+    [
+        ((2, 700, 4), [700, 301]),
+        ((5, 1, 9), [1, 0, 1, 1, 1]),
+        ((3, 5, 1), [9, -2, 3]),
+        ((3, 5, 7), None),
+        ((19, 300), None),
+    ],
+    ids=["long and narrow", "one row", "clipped lengths", "no lengths", "flat and wide"],
+)
+def test_shapes(device, shape, lengths):
+    norm_case(shape, lengths, relu=True).check(device)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_autocast_and_float32_parameters_leave_the_dtype(device, backend):
+    case = norm_case((2, 9, 6), [9, 4], relu=True)
+    case.tensors["x"] = case.tensors["x"].half()
+    assert case.check(device, torch.float16, backend=backend, autocast=torch.bfloat16)["out"].dtype == torch.float16
+
+
+def test_an_input_may_need_no_gradient(device):
+    replace(norm_case((2, 9, 6), [9, 4], relu=True), frozen={"x"}).check(device)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("shape", "lengths"), [((2, 4, 6), [0, 0]), ((2, 0, 6), [0, 0]), ((0, 4, 6), []), ((0, 6), None)]
+)
+def test_a_batch_with_no_rows_changes_nothing(device, backend, shape, lengths):
+    case = norm_case(shape, lengths)
+    for name, result in case.actual(device, backend).items():
+        assert torch.equal(result.cpu(), case.tensors[name] if "running" in name else torch.zeros_like(result).cpu())
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_nan_passes_the_relu_but_stays_out_of_the_padding(device, backend):
+    case = norm_case((1, 5, 3), [3], relu=True)
+    case.tensors["x"][0, 1, 2] = torch.nan
+    results = case.actual(device, backend)
+    assert results["out"][0, :3, 2].isnan().all()
+    assert not results["out"][0, 3:].any()
+    assert not results["d_x"][0, 3:].any()
 
 
 @pytest.mark.usefixtures("run_lengths")
@@ -96,8 +156,9 @@ def part_of(case, samples):
         netvlad_case([9, 4, 0, 7, 1, 9], 9, 12, 5, training=(True, False)),
         features_case([9, 4, 0, 7, 1, 9], 9, 12, 5, picked_from=6, scaled=True),
         gate_case((6, 20)),
+        norm_case((6, 9, 12), [9, 4, 0, 7, 1, 9], relu=True),
     ],
-    ids=["netvlad", "stored frames", "frozen logit statistics", "bytes", "context gate"],
+    ids=["netvlad", "stored frames", "frozen logit statistics", "bytes", "context gate", "batch norm"],
 )
 def test_synchronised_ranks_equal_one_large_batch(device, case):
     parts = [part_of(case, slice(*bounds)) for bounds in [(0, 2), (2, 3), (3, 3), (3, 6)]]

@@ -49,8 +49,8 @@ def test_products_use_tensor_cores(report):
 
 def test_the_long_passes_load_ahead(report):
     """Triton drops its asynchronous copies without a word when it cannot prove that addresses are aligned."""
-    passes = re.compile("moments|standardise|assign|describe|unit_scales|from_factors")
-    published = {"youtube", "wide projection", "expert gates"}
+    passes = re.compile("moments|standardise|affine|assign|describe|unit_scales|from_factors")
+    published = {"youtube", "picture norm", "wide projection", "expert gates"}
     builds = [build for build in report["built"] if build["workload"] in published and passes.search(build["kernel"])]
     assert builds
     assert not [build for build in builds if not build["prefetches"]]

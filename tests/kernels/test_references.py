@@ -3,9 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
-from gatepool_kernels import Norm, batch_norm
-from tests.kernels.cases import EPS, MOMENTUM, Case, gate_case, loss_case, mixture_case, netvlad_case, sampler
+from tests.kernels.cases import EPS, MOMENTUM, Case, gate_case, loss_case, mixture_case, netvlad_case, norm_case
 
 CPU = torch.device("cpu")
 
@@ -68,12 +68,19 @@ def test_cross_entropy_is_the_published_loss():
     assert_same_as(direct_loss, loss_case(4, 6, 5))
 
 
-def test_masked_batch_norm_is_torchs_on_the_kept_rows():
-    randn = sampler(0)
-    x, weight, bias, mask = randn(3, 5, 4), randn(4), randn(4), randn(3, 5) > 0
-    ours, theirs = (Norm(weight, bias, torch.zeros(4), torch.ones(4), True, MOMENTUM, EPS) for _ in range(2))
-    out = batch_norm(x.where(mask[..., None], torch.nan), ours, mask)
-    torch.testing.assert_close(out[mask], torch_batch_norm(x[mask], theirs))
-    torch.testing.assert_close(out[~mask], bias.expand_as(out[~mask]))
-    torch.testing.assert_close(ours.running_mean, theirs.running_mean)
-    torch.testing.assert_close(ours.running_var, theirs.running_var)
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("relu", [True, False])
+def test_batch_norm_is_torchs_on_the_real_rows(training, relu):
+    def direct(x, norm, lengths):
+        mask = torch.arange(x.shape[1]) < lengths[:, None]
+        rows = torch_batch_norm(x[mask], norm)
+        return torch.zeros_like(x).index_put((mask,), rows.relu() if relu else rows)
+
+    assert_same_as(direct, norm_case((3, 5, 4), [5, 0, 2], relu=relu, training=training))
+
+
+@pytest.mark.parametrize(("stored", "products"), [(True, 4), (False, 6)])
+def test_netvlad_spends_no_products_on_the_gradient_of_stored_frames(stored, products):
+    with FlopCounterMode(display=False) as counter:
+        netvlad_case([9, 4], 9, 7, 3, stored=stored).actual(CPU, "reference")
+    assert counter.get_total_flops() == products * 2 * (2 * 9 * 7 * 3)

@@ -2,7 +2,6 @@
 `Frames` frames of that width, whatever the padding."""
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from gatepool.batch import Frames
@@ -44,7 +43,8 @@ class PictureEncoder(nn.Module):
         x = pixels / 127.5 - 1
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             x = convolution(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-            x = F.relu(norm(x, present[:, None, None].expand(x.shape[:-1])))
+            rows = x.flatten(1, 2)
+            x = norm(rows, present * rows.shape[1], relu=True).view_as(x)
         return x.mean((1, 2))
 
 
@@ -63,13 +63,12 @@ class SoundEncoder(nn.Module):
         self.norms = nn.ModuleList(BatchNorm(self.width, config.model) for _ in shapes)
 
     def forward(self, sound: Frames) -> Frames:
-        x = sound._replace(values=self.input_norm(sound.values, sound.mask))
+        x = sound._replace(values=self.input_norm(sound.values, sound.lengths))
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             assert isinstance(convolution, nn.Conv1d)
-            # Zeros past the end, as the convolution itself would pad a sound that stood alone.
-            values = convolution((x.values * x.mask[..., None]).mT).mT
-            x = Frames(values, -(-x.lengths // convolution.stride[0]))
-            x = x._replace(values=F.relu(norm(values, x.mask)))
+            # The norms leave zeros past the end, as the convolution itself would pad a sound that stood alone.
+            values, lengths = convolution(x.values.mT).mT, -(-x.lengths // convolution.stride[0])
+            x = Frames(norm(values, lengths, relu=True), lengths)
         return x
 
 

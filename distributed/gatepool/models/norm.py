@@ -32,5 +32,5 @@ class BatchNorm(nn.Module):
             sum_over_ranks if self.synchronised else None,
         )
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        return batch_norm(x, self.state(), mask)
+    def forward(self, x: Tensor, lengths: Tensor | None = None, *, relu: bool = False) -> Tensor:
+        return batch_norm(x, self.state(), lengths, relu=relu)

@@ -52,7 +52,7 @@ class Mean(nn.Module):
         means = []
         for name, frames in inputs.items():
             mean, present = frames.dense().sum(1) / frames.lengths.clamp(min=1)[:, None], frames.lengths > 0
-            means.append(self.norms[slot(name)](mean, present) * present[:, None])
+            means.append(self.norms[slot(name)](mean[:, None], present.long())[:, 0])
         return torch.cat(means, 1)
 
 

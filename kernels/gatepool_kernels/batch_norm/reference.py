@@ -2,6 +2,7 @@ import torch
 from torch import Tensor
 
 from gatepool_kernels.batch_norm.state import Norm
+from gatepool_kernels.frames.state import Frames
 
 
 def widen(x: Tensor) -> Tensor:
@@ -9,29 +10,41 @@ def widen(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def batch_norm(x: Tensor, norm: Norm, mask: Tensor | None = None) -> Tensor:
+def batch_norm(x: Tensor, norm: Norm, lengths: Tensor | None = None, *, relu: bool = False) -> Tensor:
+    mask = None if lengths is None else Frames(x, lengths).mask
+    out = _masked(normalise(x, norm, mask), mask).to(x.dtype)
+    return out.relu_() if relu else out
+
+
+def normalise(x: Tensor, norm: Norm, mask: Tensor | None = None) -> Tensor:
     """Normalise the last axis of `x`, in at least float32, with statistics of the rows where `mask` holds.
 
     The other rows may hold anything, and come out as the bias.
     """
+    centred, rstd = centre(_masked(widen(x), mask), norm, mask)
+    return (centred * (norm.weight * rstd)).add_(norm.bias)
 
-    def masked(values: Tensor) -> Tensor:
-        return values if mask is None else values.where(mask[..., None], 0)
+
+def centre(x: Tensor, norm: Norm, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """`x` less its mean, and one over its deviation. Rows outside `mask` must be zeros, and stay so."""
 
     def total(values: Tensor) -> Tensor:
         local = values.flatten(0, -2).sum(0)
         return norm.sum_over_ranks(local) if norm.sum_over_ranks else local
 
-    x = widen(x)
-    if norm.training:
-        count = total(masked(x.new_ones(*x.shape[:-1], 1)))
-        mean = total(masked(x)) / count.clamp(min=1)
-        centred = masked(x - mean)
-        var = total(centred.square()) / count.clamp(min=1)
-        _update_running_statistics(norm, mean, var, count)
-    else:
-        centred, var = masked(x - norm.running_mean), widen(norm.running_var)
-    return torch.addcmul(norm.bias, centred, norm.weight * (var + norm.eps).rsqrt())
+    real = x.new_ones(*x.shape[:-1], 1) if mask is None else mask[..., None].to(x.dtype)
+    if not norm.training:
+        return torch.addcmul(x, real, -norm.running_mean), (widen(norm.running_var) + norm.eps).rsqrt()
+    count = total(real)
+    mean = total(x) / count.clamp(min=1)
+    centred = torch.addcmul(x, real, -mean)
+    var = total(centred * centred) / count.clamp(min=1)
+    _update_running_statistics(norm, mean, var, count)
+    return centred, (var + norm.eps).rsqrt()
+
+
+def _masked(x: Tensor, mask: Tensor | None) -> Tensor:
+    return x if mask is None else x.where(mask[..., None], 0)
 
 
 @torch.no_grad()

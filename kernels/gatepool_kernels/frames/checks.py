@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import torch
 
-from gatepool_kernels.checks import check_axes, check_dtype, check_floats, check_positive, check_tensor
+from gatepool_kernels.checks import check_axes, check_dtype, check_floats, check_lengths, check_positive, check_tensor
 from gatepool_kernels.frames.state import Frames
 
 
@@ -22,9 +22,7 @@ def _check_frames(frames: Frames, batch: int, device: torch.device) -> None:
     check_values = check_floats if values.is_floating_point() else check_tensor
     check_values("values", values, (batch, *values.shape[1:]), device)
 
-    check_tensor("lengths", lengths, (batch,), device)
-    if lengths.is_floating_point() or lengths.dtype == torch.bool:
-        raise TypeError(f"lengths must be integers, not {lengths.dtype}")
+    check_lengths(lengths, batch, device)
     if picks is not None:
         check_axes("picks", picks, "batch", "frames")
         check_tensor("picks", picks, (batch, frames.extent), device)

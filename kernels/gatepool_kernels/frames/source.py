@@ -8,7 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from gatepool_kernels.frames.state import BYTE_STEP, BYTE_ZERO, Frames
-from gatepool_kernels.launch import as_rows
+from gatepool_kernels.launch import as_rows, row_stride
+from gatepool_kernels.tiling import row_offsets
 
 STEP, ZERO = tl.constexpr(BYTE_STEP), tl.constexpr(BYTE_ZERO)
 # The arguments that change with the number of frames, which no kernel may be specialised for.
@@ -45,7 +46,7 @@ class Source(NamedTuple):
         """A kernel's first eight: `lengths`, and those of `load_frames`."""
         rows, scales_stride = as_rows(self.values), 0 if self.scales is None else self.scales.stride(0)
         stored, frames = self.values.shape[1], self.shape[1]
-        return self.lengths, rows, rows.stride(0), stored, self.picks, self.scales, scales_stride, frames
+        return self.lengths, rows, row_stride(rows), stored, self.picks, self.scales, scales_stride, frames
 
 
 @triton.jit
@@ -60,6 +61,6 @@ def load_frames(x, stride, stored, picks, scales, scales_stride, frames, video, 
         real &= found
         scale = tl.where(found, scale, float("nan"))
     # Eight to a thread, as in half precision, or bytes would cross shared memory on their way to being stored.
-    pointers = tl.max_contiguous(x + (video * stored + row) * stride + cols, (1, 8))
+    pointers = tl.max_contiguous(x + row_offsets(video * stored + row, stride, WIDTH) + cols, (1, 8))
     tile = tl.load(pointers, real & (cols < WIDTH), other=0).to(tl.float32)
     return tile * (STEP * scale) + ZERO * scale if x.dtype.element_ty == tl.uint8 else tile * scale

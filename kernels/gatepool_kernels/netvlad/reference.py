@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gatepool_kernels.batch_norm.reference import batch_norm, widen
+from gatepool_kernels.batch_norm.reference import centre, normalise, widen
 from gatepool_kernels.frames.state import Frames
 from gatepool_kernels.netvlad.state import Clusters
 
@@ -26,10 +26,19 @@ def netvlad(modalities: Sequence[tuple[Frames, Clusters]]) -> Tensor:
 def _describe(frames: Frames, clusters: Clusters) -> Tensor:
     assignment, centres, frame_norm, logit_norm = clusters
     dtype, mask = working_dtype(assignment), frames.mask
-    x = batch_norm(frames.dense(), frame_norm, mask).to(dtype)
-    weights = (batch_norm(F.linear(x, assignment), logit_norm, mask).softmax(-1) * mask[..., None]).to(dtype)
+    gamma, beta = widen(frame_norm.weight), widen(frame_norm.bias)
+    centred, rstd = centre(frames.dense(), frame_norm, mask)
+    # With gamma and beta folded into what follows, autograd has no reason to go back through stored frames.
+    standard = (centred * rstd).to(dtype)
+    logits = F.linear(standard, (assignment * gamma).to(dtype)) + (assignment * beta).sum(1)
+    weights = (normalise(logits, logit_norm, mask).softmax(-1) * mask[..., None]).to(dtype)
     mass = widen(weights).sum(1)[..., None]
+    residuals = (widen(weights.mT @ standard) * gamma).addcmul_(mass, beta - centres)
+
+    # Both norms follow from the clusters' lengths, so the residuals are scaled only once.
+    lengths = residuals.norm(dim=-1, keepdim=True)
     # An empty cluster's residual is zero already, but the floor would scale its gradient past float16.
-    residuals = (widen(weights.mT @ x) - mass * centres).where(mass != 0, 0)
-    directions = F.normalize(residuals, dim=-1, eps=NORM_FLOOR)
-    return F.normalize(directions.flatten(1), dim=-1, eps=NORM_FLOOR).to(dtype)
+    scales = (mass != 0) / lengths.clamp(min=NORM_FLOOR)
+    scales = scales / (lengths * scales).norm(dim=1, keepdim=True).clamp(min=NORM_FLOOR)
+    out: Tensor = (residuals * scales).flatten(1).to(dtype)
+    return out
