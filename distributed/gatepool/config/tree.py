@@ -74,6 +74,7 @@ class ModelConfig(Section):
 
     pooling: Literal["netvlad", "mean"] = "netvlad"
     clusters: OneOrMore[PositiveInt] = [32]
+    pooled_dropout: Share = 0
     hidden: PositiveInt | None = 512
     hidden_activation: bool = False
     dropout: Share = 0

@@ -22,6 +22,7 @@ class GatedPooling(nn.Module):
         model, classes = config.model, len(schema.classes.names)
         self.inputs = Inputs(schema, config)
         self.pooling = POOLINGS[model.pooling](self.inputs.widths, model)
+        self.pooled_dropout = nn.Dropout(model.pooled_dropout)
         width = self.pooling.width
 
         self.projection = nn.Sequential()
@@ -43,7 +44,8 @@ class GatedPooling(nn.Module):
             self._start_at_prior(schema, model.experts)
 
     def forward(self, inputs: dict[str, Frames]) -> Tensor:
-        return self.classify(self.projection(self.pooling(self.inputs(inputs))))
+        pooled = self.pooled_dropout(self.pooling(self.inputs(inputs)))
+        return self.classify(self.projection(pooled))
 
     def classify(self, hidden: Tensor) -> Tensor:
         probabilities: Tensor = self.class_gate(self.mixture(self.dropout(self.hidden_gate(hidden))))
