@@ -12,6 +12,7 @@ from gatepool.models.pooling import POOLINGS
 from gatepool.schema import Schema
 
 _OPEN_GATE = 3.0  # sigmoid(3) = 0.95
+_PSEUDO_COUNT = 10  # A rare class that starts at its bare frequency ends up scored too low.
 
 
 class GatedPooling(nn.Module):
@@ -57,7 +58,7 @@ class GatedPooling(nn.Module):
 
         From the published start, Adam spends thousands of steps on these biases: longer than a small run lasts.
         """
-        frequency = (torch.tensor(schema.class_counts) + 0.5) / (schema.samples + 1)
+        frequency = (torch.tensor(schema.class_counts) + _PSEUDO_COUNT) / (schema.samples + 2 * _PSEUDO_COUNT)
         self.mixture.experts.bias.copy_(frequency.logit().repeat(experts))
         if isinstance(self.class_gate, ContextGate):
             self.class_gate.norm.bias.fill_(_OPEN_GATE)
