@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tqdm import tqdm
 
@@ -20,7 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO if first_rank else logging.ERROR)
     try:
-        with _stdout_to_stderr():
+        # A launcher's first rank prints the result, so it needs the real stdout.
+        with nullcontext() if options.launches else _stdout_to_stderr():
             result = options.run(options)
     except (GatepoolError, OSError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error

@@ -35,7 +35,7 @@ def parse(arguments: Sequence[str]) -> Options:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         sub.add_argument("--json", action="store_true", help="print one JSON object")
-        sub.set_defaults(run=run, show=show)
+        sub.set_defaults(run=run, show=show, launches=run is _launch)
         return sub.add_argument
 
     add = command("demo", "make a small video set, then pack, train, evaluate and predict", "", _demo, display.demo)

@@ -9,6 +9,7 @@ from torch import nn
 
 import gatepool
 from gatepool import GatepoolError
+from gatepool.engine import wide
 from gatepool.files import locked
 from tests.support import (
     feature_samples,
@@ -50,6 +51,23 @@ def test_the_kernels_follow_the_loss_curve_of_the_reference(features, tmp_path):
     assert found == pytest.approx(expected, rel=1e-3)
     assert found != expected
     assert np.mean(found[-5:]) < 0.7 * found[0]
+
+
+@pytest.mark.parametrize("zero", [0, *(pytest.param(stage, marks=pytest.mark.gpu) for stage in (1, 2, 3))])
+def test_the_fast_path_follows_the_float32_reference_for_hundreds_of_steps(zero, features, tmp_path):
+    length = {"train__steps": 300, "train__log_every": 30, "train__validate_every": 300, "train__lr": 3e-3}
+    train_small(features, tmp_path / "reference", kernels="reference", train__wide=None, train__graphs=False, **length)
+    train_small(features, tmp_path / "fast", train__precision="bf16", train__wide=100, train__zero=zero, **length)
+    expected = logged(tmp_path / "reference", "loss")
+    assert logged(tmp_path / "fast", "loss") == pytest.approx(expected, rel=0.05)
+    assert expected[-1] < expected[0] / 2
+
+
+def test_a_wide_layer_that_writes_its_gradient_trains_as_one_that_does_not(features, tmp_path, monkeypatch):
+    train_small(features, tmp_path / "factored", train__wide=100, train__accumulate=3)
+    monkeypatch.setattr(wide, "MOST_FACTORED_ROWS", 5)
+    train_small(features, tmp_path / "written", train__wide=100, train__accumulate=3)
+    assert_same(tmp_path / "factored", tmp_path / "written", rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("data", ["features", "packed_clips"])
