@@ -90,7 +90,7 @@ def pooling_shape(batch: int, frames: int, width: int, clusters: int, kind: str)
         if kind == "evaluation":
             module.eval()
             return torch.no_grad()(forward)
-        return forward_and_back(module, forward, upstream, DEVICE, ON_GPU)
+        return forward_and_back(module, forward, upstream, DEVICE, ON_GPU or kind == "bf16")
 
     our_work = work(ours, lambda: ours({"x": Frames(values, lengths)}))
     with use_backend("reference"):
