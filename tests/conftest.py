@@ -12,6 +12,9 @@ if not torch.cuda.is_available():
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
+# With more ranks than cores, gloo's threads would preempt the holder of the lock that they then spin on.
+os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
