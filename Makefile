@@ -15,8 +15,11 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/gatepool demo
 
+# One test at a time, because those with several ranks already fill a small machine's cores.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest tests/kernels
+	$(BIN)/pytest tests/engine/test_update.py
+	$(BIN)/pytest --ignore tests/kernels --ignore tests/engine/test_update.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
