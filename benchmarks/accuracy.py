@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gatepool.bench.hardware import machine
-from gatepool.engine.runtime import local_device
+from gatepool.parallel import local_device
 
 # A recipe, and the source and options of each `pack`.
 EXPERIMENTS = {

@@ -21,10 +21,9 @@ from gatepool.bench.kernels import forward_and_back, graphed
 from gatepool.bench.timing import seconds_each
 from gatepool.config import InputConfig, ModelConfig, load_config
 from gatepool.data.loader import Loader
-from gatepool.engine.runtime import local_device
 from gatepool.engine.scoring import task_with
 from gatepool.models.pooling import NetVLAD
-from gatepool.parallel import own_cores
+from gatepool.parallel import local_device, own_cores
 from gatepool_kernels import use_backend
 
 DEVICE = local_device()

@@ -1,4 +1,7 @@
+import logging
 import os
+import socket
+import uuid
 
 import pytest
 import torch
@@ -15,6 +18,11 @@ torch.set_num_threads(1)
 # With more ranks than cores, gloo's threads would preempt the holder of the lock that they then spin on.
 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
+_S3_SOCKET = socket.create_server(("127.0.0.1", 0))
+# Before any worker starts, so that no S3 client asks a metadata server for keys, or uses the developer's own.
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+os.environ |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{_S3_SOCKET.getsockname()[1]}", "no_proxy": "127.0.0.1"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -27,6 +35,34 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def _s3():
+    from tests.servers import s3_server
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    with s3_server(_S3_SOCKET):
+        yield
+
+
+@pytest.fixture
+def bucket(_s3):
+    """The URL of a new bucket."""
+    from gatepool.storage import locate
+
+    root = locate(f"s3://{uuid.uuid4().hex}")
+    root.fs.mkdir(root.path)
+    return str(root).rstrip("/")
+
+
+@pytest.fixture
+def hosts(tmp_path, monkeypatch):
+    from tests.hosts import two_hosts
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with two_hosts(tmp_path) as both:
+        yield both
 
 
 @pytest.fixture(scope="session")

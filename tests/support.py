@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import struct
 import subprocess
 import sys
@@ -23,7 +24,8 @@ from gatepool.config import InputConfig
 from gatepool.data.dataset import Dataset
 from gatepool.data.loader import Loader
 from gatepool.data.sources.yt8m import masked_crc
-from gatepool_launch.local import launch_local
+from gatepool.storage import copy, locate
+from gatepool_launch.launchers.local import launch_local
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -139,6 +141,10 @@ def read_whole(loader):
     return loader.read((loader.split.rows, None))
 
 
+def arguments(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
 def train_small(data, out, recipe="gated-netvlad", **changes):
     """`changes` are config keys with two underscores for a dot."""
     settings = SMALL | {key.replace("__", "."): value for key, value in changes.items()}
@@ -150,30 +156,47 @@ def logged(run, name, split="train"):
     return [record[name] for record in records if record["split"] == split]
 
 
+def last_logged_step(run):
+    path = Path(run, "metrics.jsonl")
+    return max(map(int, re.findall(r'"step": (\d+),', path.read_text())), default=0) if path.exists() else 0
+
+
+def assert_same_run(first, second, rtol=0, atol=0):
+    for part in ("weights", "moments"):
+        torch.testing.assert_close(last_checkpoint(first, part), last_checkpoint(second, part), rtol=rtol, atol=atol)
+
+
+def upload(folder, url):
+    for path in Path(folder).rglob("*"):
+        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
+            copy(path, locate(url) / path.relative_to(folder).as_posix())
+    return url
+
+
 def last_checkpoint(run, part="weights"):
     return load((max(Path(run, "checkpoints").iterdir()) / f"{part}.safetensors").read_bytes())
 
 
-def command(*arguments, **options):
-    words = [sys.executable, "-m", "gatepool_launch", *map(str, arguments)]
+def command(*given, **options):
+    words = [sys.executable, "-m", "gatepool_launch", *map(str, given)]
     return subprocess.run(words, capture_output=True, text=True, timeout=600, check=False, **options)
 
 
-def on_ranks(count, function, *arguments):
+def on_ranks(count, function, *given):
     """Call a test module's function in `count` real processes, and return what each returned."""
     if 0 < torch.cuda.device_count() < count:
         pytest.skip(f"needs {count} GPUs, or none")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "call").write_bytes(pickle.dumps((function, arguments)))
+        Path(folder, "call").write_bytes(pickle.dumps((function, given)))
         program = f"import sys; sys.path.insert(0, {str(ROOT)!r}); import tests.support as s; s.serve({folder!r})"
         assert launch_local([sys.executable, "-c", program], count) == 0
         return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(count)]
 
 
 def serve(folder):
-    from gatepool.engine.runtime import join_ranks, local_device
+    from gatepool.parallel import join_ranks
 
-    function, arguments = pickle.loads(Path(folder, "call").read_bytes())
-    join_ranks(local_device(), even_alone=True)
-    Path(folder, str(torch.distributed.get_rank())).write_bytes(pickle.dumps(function(*arguments)))
+    function, given = pickle.loads(Path(folder, "call").read_bytes())
+    join_ranks(even_alone=True)
+    Path(folder, str(torch.distributed.get_rank())).write_bytes(pickle.dumps(function(*given)))
     torch.distributed.barrier()

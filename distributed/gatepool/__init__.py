@@ -3,22 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gatepool.errors import GatepoolError
+from gatepool.errors import GatepoolError, Stopped
 
 if TYPE_CHECKING:
     from gatepool.bench.run import benchmark
     from gatepool.data.inspection import inspect
     from gatepool.data.packing import pack
+    from gatepool.doctor.run import diagnose
     from gatepool.engine.evaluation import evaluate
     from gatepool.engine.prediction import predict
     from gatepool.engine.training import train
 
 __version__ = "0.1.0"
-__all__ = ["GatepoolError", "benchmark", "evaluate", "inspect", "pack", "predict", "train"]
+__all__ = ["GatepoolError", "Stopped", "benchmark", "diagnose", "evaluate", "inspect", "pack", "predict", "train"]
 
 # Imported on first use, since torch, DALI and DeepSpeed take seconds to load.
 _MODULES = {
     "benchmark": "bench.run",
+    "diagnose": "doctor.run",
     "inspect": "data.inspection",
     "pack": "data.packing",
     "evaluate": "engine.evaluation",

@@ -1,9 +1,22 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
+from signal import Signals
 
 
 class GatepoolError(Exception):
     """A problem that the user can mend. Its message is one line that names the thing and the cause."""
+
+
+class DamagedError(GatepoolError):
+    """A stored file is not what was written."""
+
+
+class Stopped(BaseException):
+    """A signal ended the work, after it was saved. Like KeyboardInterrupt, this passes `except Exception`."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal = Signals(signal_number)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> GatepoolError:

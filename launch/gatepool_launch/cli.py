@@ -9,8 +9,9 @@ from contextlib import contextmanager, nullcontext
 
 from tqdm import tqdm
 
-from gatepool import GatepoolError
+from gatepool import GatepoolError, Stopped
 from gatepool_launch.commands import parse
+from gatepool_launch.launchers.processes import end_with_parent, shell_status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,6 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("gatepool")
     logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO if first_rank else logging.ERROR)
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        end_with_parent()  # torchrun's ranks would outlive a torchrun that is killed.
     try:
         # A launcher's first rank prints the result, so it needs the real stdout.
         with nullcontext() if options.launches else _stdout_to_stderr():
@@ -28,21 +31,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("gatepool: error:", " ".join(str(cause).splitlines()), file=sys.stderr)
         return 1
     except RuntimeError as error:
-        if "by peer" not in str(error):  # How gloo says that another rank has gone. That rank has said why.
+        if "by peer" not in str(error):  # How gloo says that another rank has gone.
             raise
+        logger.warning("another rank has ended, so this one does")
         return 1
+    except Stopped as stopped:
+        return shell_status(-stopped.signal)
     except KeyboardInterrupt:
         print("gatepool: interrupted", file=sys.stderr)
         return 130
     if first_rank:
         text = json.dumps(result) if options.json else options.show(result)
         print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
-    return 0
+    return int(result.get("ok") is False)
 
 
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        prefix = {logging.WARNING: "warning: ", logging.ERROR: "gatepool: error: "}.get(record.levelno, "")
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 

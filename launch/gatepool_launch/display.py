@@ -1,10 +1,7 @@
 """Results as text for a terminal."""
 
-from typing import Any
-
 from gatepool.errors import some
-
-Result = dict[str, Any]
+from gatepool_launch.options import Result
 
 
 def table(result: Result) -> str:
@@ -49,6 +46,19 @@ def benchmark(result: Result) -> str:
 
 def recipes(result: Result) -> str:
     return table(result["summaries"])
+
+
+def doctor(result: Result) -> str:
+    width, lines = max(len(check["name"]) for check in result["checks"]), []
+    for check in result["checks"]:
+        where = f" (on {check['hosts']})" if "hosts" in check else ""
+        lines.append(f"{check['status']:<6}  {check['name']:<{width}}  {check['detail']}{where}")
+        lines += [f"{'':<{width + 10}}{check['remedy']}"] * bool(check["remedy"])
+    return "\n".join(lines)
+
+
+def launched(result: Result) -> str:
+    return result["would_run"].rstrip("\n") if "would_run" in result else table(result)
 
 
 def demo(result: Result) -> str:

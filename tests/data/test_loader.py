@@ -11,11 +11,10 @@ import torch
 from PIL import Image
 from torch.utils._pytree import tree_leaves
 
-from gatepool import GatepoolError
 from gatepool.bench.synthetic import write_synthetic
 from gatepool.data import loader as loading
 from gatepool.data.readers.buffers import BufferRing
-from tests.support import CPU, DEVICE, image_bytes, loader_for, read_whole, write_tar
+from tests.support import CPU, DEVICE, loader_for, read_whole, write_tar
 
 
 def tensors(batch):
@@ -86,7 +85,7 @@ def test_resampling_draws_with_replacement_and_keeps_modalities_aligned(counting
 def test_evaluation_reads_every_frame_in_batches_bounded_by_bytes(counting, monkeypatch):
     monkeypatch.setattr(loading, "BATCH_BYTES", 500)
     loader = loader_for(counting, features={"frames": 2})
-    batches = list(loader.whole(loader.partition(4)))
+    batches = [read.batch for read in loader.whole(loader.partition(4))]
     assert [frames for batch in batches for frames in drawn(batch.inputs["a"])] == [[*range(n + 1)] for n in range(20)]
     assert [len(batch.labels) for batch in batches] == [4, 3, 3, 2, 2, 1, 1, 1, 1, 1, 1]
 
@@ -106,12 +105,6 @@ def test_all_frames_of_a_sample_share_one_augmentation(tmp_path):
     values = next(loader_for(tmp_path, device=DEVICE).shuffled(0, 0, 300, 300)).inputs["video"].values
     assert torch.equal(values[:, 0], values[:, 1])
     assert not torch.equal(values[0], values[1])
-
-
-def test_a_damaged_picture_is_named(tmp_path):
-    samples = [{"__key__": f"k{n}", "jpg": b"junk" if n == 3 else image_bytes("red"), "cls": 0} for n in range(6)]
-    with pytest.raises(GatepoolError, match=r"a\.tar, sample 'k3': damaged picture"):
-        read_whole(loader_for(write_tar(tmp_path / "a.tar", samples), device=DEVICE))
 
 
 def test_log_mel_hears_pitch_at_any_rate_and_ignores_the_rest_of_the_batch(tmp_path):

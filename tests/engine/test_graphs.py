@@ -11,8 +11,8 @@ from gatepool.config import load_config
 from gatepool.data.dataset import Dataset
 from gatepool.data.loader import Loader
 from gatepool.engine import stepper as stepping
-from gatepool.engine.runtime import join_ranks
 from gatepool.engine.scoring import task_with
+from gatepool.parallel import join_ranks
 from tests.support import DEVICE, SMALL, last_checkpoint, train_small
 
 # `lift_fresh` is a tensor made from Python values, which a GPU would have to copy from the host.
@@ -36,7 +36,7 @@ def started(data, **changes):
     config = load_config("gated-netvlad-yt8m", SMALL | settings | changes | {"data": "", "out": ""})
     dataset = Dataset(data)
     schema = dataset.schema(split := dataset.split("train"), None)
-    join_ranks(DEVICE, even_alone=True)
+    join_ranks(even_alone=True)
     torch.manual_seed(0)
     stepper = stepping.Stepper(task_with(None, schema, config, DEVICE), config.train, DEVICE)
     return stepper, Loader(split, schema, config.input, DEVICE)
@@ -62,9 +62,9 @@ def test_the_steps_taken_for_a_capture_change_nothing(features, monkeypatch):
     if DEVICE.type == "cpu":
         stepper.graphs = True
         monkeypatch.setattr(stepping, "Replayed", lambda work, example: work(example))
-    before = tree_map_only(torch.Tensor, torch.clone, (stepper.weights(), stepper.update.moments()))
+    before = tree_map_only(torch.Tensor, torch.clone, (stepper.weights(), dict(stepper.update.moments())))
     stepper.prepare(loader)
-    torch.testing.assert_close((stepper.weights(), stepper.update.moments()), before, rtol=0, atol=0)
+    torch.testing.assert_close((stepper.weights(), dict(stepper.update.moments())), before, rtol=0, atol=0)
     assert not stepper.update.skipped.any()
     assert not stepper.update.paused
 

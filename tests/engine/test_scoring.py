@@ -43,13 +43,6 @@ def test_an_unseen_label_is_a_miss_and_a_missing_one_is_left_out(run, tmp_path):
     assert (scores["count"], scores["hit_at_1"], scores["perr"]) == (4, 0.25, 0.25)
 
 
-def test_a_sample_that_scores_nan_is_named(run, tmp_path):
-    samples = list(feature_samples(5))
-    samples[3]["rgb.npy"][0, 0] = np.inf
-    with pytest.raises(GatepoolError, match="sample 's0-0003': its scores are NaN"):
-        gatepool.evaluate(run, data=write_tar(tmp_path / "other.tar", samples))
-
-
 def test_features_of_another_width_are_named(run, tmp_path):
     np.savez(tmp_path / "x.npz", rgb=np.ones((3, 4)))
     with pytest.raises(GatepoolError, match=r"'rgb' is float32 features of width 9, the data's .* width 4"):

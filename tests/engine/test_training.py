@@ -10,8 +10,10 @@ from torch import nn
 import gatepool
 from gatepool import GatepoolError
 from gatepool.engine import wide
-from gatepool.files import locked
+from gatepool.locks import locked
+from gatepool.tasks.classification import Classification
 from tests.support import (
+    assert_same_run,
     feature_samples,
     last_checkpoint,
     logged,
@@ -22,11 +24,6 @@ from tests.support import (
 )
 
 CONSTANT = {"train__schedule": "constant", "train__warmup": 0}
-
-
-def assert_same(first, second, **tolerance):
-    for part in ("weights", "moments"):
-        torch.testing.assert_close(last_checkpoint(first, part), last_checkpoint(second, part), **tolerance)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +64,7 @@ def test_a_wide_layer_that_writes_its_gradient_trains_as_one_that_does_not(featu
     train_small(features, tmp_path / "factored", train__wide=100, train__accumulate=3)
     monkeypatch.setattr(wide, "MOST_FACTORED_ROWS", 5)
     train_small(features, tmp_path / "written", train__wide=100, train__accumulate=3)
-    assert_same(tmp_path / "factored", tmp_path / "written", rtol=1e-3, atol=1e-4)
+    assert_same_run(tmp_path / "factored", tmp_path / "written", rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("data", ["features", "packed_clips"])
@@ -82,25 +79,43 @@ def test_a_resumed_run_ends_exactly_where_an_unbroken_one_does(data, request, tm
     train_small(data, tmp_path / "whole", train__steps=11, **settings)
     for steps in (4, 11):
         train_small(data, tmp_path / "broken", train__steps=steps, **settings)
-    assert_same(tmp_path / "whole", tmp_path / "broken", rtol=0, atol=0)
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
     assert logged(tmp_path / "broken", "loss") == logged(tmp_path / "whole", "loss")
 
 
+class Recording(Classification):
+    """Notes a mark of each sample that it trains on."""
+
+    marks = []
+
+    def forward(self, batch):
+        self.marks.append(batch.inputs["rgb"].values[:, 0, 0].tolist())
+        return super().forward(batch)
+
+
 def train_in_turn(data, out, turns):
-    return [train_small(data, out, train__sync_norm=True, **CONSTANT, **changes) for changes in turns]
+    Recording.marks = []
+    for changes in turns:
+        train_small(data, out, task=f"{__name__}:Recording", train__sync_norm=True, **CONSTANT, **changes)
+    return Recording.marks
 
 
 def test_a_run_continues_on_other_ranks_at_other_zero_stages(features, tmp_path):
-    train_in_turn(features, tmp_path / "whole", [{"train__steps": 12}])
+    train_in_turn(features, tmp_path / "whole", [{"train__steps": 18}])
     turns = [
-        {"train__steps": 2 * n + 2, "train__zero": stage, "train__wide": n % 3 or None}
+        {"train__steps": 3 * n + 3, "train__zero": stage, "train__wide": n % 3 or None}
         for n, stage in enumerate([3, 1, 0, 2, 3, 1])
     ]
-    on_ranks(2, train_in_turn, features, tmp_path / "moved", turns[:3])
-    train_in_turn(features, tmp_path / "moved", turns[3:4])
-    on_ranks(3, train_in_turn, features, tmp_path / "moved", turns[4:])
+    sittings = [
+        on_ranks(2, train_in_turn, features, tmp_path / "moved", turns[:3]),
+        [train_in_turn(features, tmp_path / "moved", turns[3:4])],
+        on_ranks(3, train_in_turn, features, tmp_path / "moved", turns[4:]),
+    ]
+    seen = [mark for ranks in sittings for step in zip(*ranks, strict=True) for own in step for mark in own]
+    every = sorted(float(sample["rgb.npy"][0, 0]) for sample in feature_samples(101))
+    assert sorted(seen[:101]) == sorted(seen[101:202]) == every
     assert logged(tmp_path / "moved", "loss") == pytest.approx(logged(tmp_path / "whole", "loss"), rel=1e-4)
-    assert_same(tmp_path / "whole", tmp_path / "moved", rtol=1e-3, atol=1e-4)
+    assert_same_run(tmp_path / "whole", tmp_path / "moved", rtol=1e-3, atol=1e-4)
 
 
 def train_at_every_stage(data, out):
@@ -122,17 +137,6 @@ def test_zero_3_gathers_weights_that_only_a_kernel_reads(features, tmp_path):
     train_in_turn(features, tmp_path / "plain", turns)
     on_ranks(2, train_in_turn, features, tmp_path / "split", [turns[0] | {"train__zero": 3}])
     assert logged(tmp_path / "split", "loss") == pytest.approx(logged(tmp_path / "plain", "loss"), rel=1e-3)
-
-
-def test_a_checkpoint_without_its_manifest_is_ignored(features, tmp_path):
-    train_small(features, tmp_path, train__checkpoint_every=4)
-    expected, losses = last_checkpoint(tmp_path), logged(tmp_path, "loss")
-    newest = max((tmp_path / "checkpoints").iterdir())
-    (newest / "checkpoint.json").unlink()
-    (newest / "weights.safetensors").write_bytes(b"cut")
-    train_small(features, tmp_path, train__checkpoint_every=4)
-    torch.testing.assert_close(last_checkpoint(tmp_path), expected, rtol=0, atol=0)
-    assert logged(tmp_path, "loss") == losses
 
 
 def test_early_stopping_keeps_the_best_checkpoint(tmp_path):
@@ -211,6 +215,11 @@ def test_a_run_is_not_continued_as_another(features, tmp_path):
         train_small(features, run, model__hidden=8, train__steps=9)
     with pytest.raises(GatepoolError, match="holds other samples"):
         train_small(write_feature_tars(tmp_path / "other", train=30), run, train__steps=9)
+    for split, count in {"train": 101, "val": 23}.items():
+        samples = feature_samples(count, int(split == "val"))
+        write_tar(tmp_path / "other" / f"{split}-000.tar", ({**s, "rgb.npy": 2 * s["rgb.npy"]} for s in samples))
+    with pytest.raises(GatepoolError, match="holds other samples"):
+        train_small(tmp_path / "other", run, train__steps=9)
     with pytest.raises(GatepoolError, match=r"has finished, so train\.lr"):
         train_small(features, run, train__lr=0.5)
     with locked(run), pytest.raises(GatepoolError, match="another process is writing"):
@@ -231,10 +240,15 @@ def test_labels_that_never_vary_are_refused(tmp_path):
         train_small(tmp_path, tmp_path / "run")
 
 
-def test_features_that_are_all_nan_stop_the_run(tmp_path):
-    write_tar(tmp_path / "a.tar", ({**s, "rgb.npy": s["rgb.npy"] * np.nan} for s in feature_samples(300)))
+class Exploding(Logistic):
+    def forward(self, inputs):
+        return super().forward(inputs) * np.nan
+
+
+def test_updates_that_stay_non_finite_stop_the_run(features, tmp_path):
+    own = {"model__name": f"{__name__}:Exploding", "model__options": {"source": "rgb"}}
     with pytest.raises(GatepoolError, match="3 updates in a row were not finite"):
-        train_small(tmp_path, tmp_path / "run", train__max_skipped=3)
+        train_small(features, tmp_path, train__max_skipped=3, **own)
 
 
 def test_a_newer_run_is_refused(features, tmp_path):

@@ -7,12 +7,11 @@ import torch
 from gatepool.config import TrainConfig, load_config
 from gatepool.data.dataset import Dataset
 from gatepool.data.loader import Loader
-from gatepool.engine.checkpoint import Progress
-from gatepool.engine.runtime import local_device
+from gatepool.engine.progress import Progress
 from gatepool.engine.schedule import Schedule
 from gatepool.engine.scoring import task_with
 from gatepool.engine.stepper import Stepper
-from gatepool.parallel import rank, world_size
+from gatepool.parallel import local_device, rank, world_size
 from tests.support import SMALL, on_ranks
 
 STEPS, BROKEN_STEP = 5, 2
@@ -63,7 +62,7 @@ def with_the_engine(data, cases):
         assert bool(stepper.wide) == bool(settings.wide)
         for batches in steps:
             stepper.step(batches, settings.lr)
-        results.append((stepper.weights(), stepper.update.moments(), stepper.update.skipped.tolist()))
+        results.append((stepper.weights(), dict(stepper.update.moments()), stepper.update.skipped.tolist()))
         stepper.close()
     return results
 

@@ -16,15 +16,26 @@ from gatepool.bench.synthetic import write_synthetic
 from gatepool.config import Config, load_config
 from gatepool.data.loader import Loader
 from gatepool.engine.run import METRICS_FILE
-from gatepool.engine.runtime import chosen_kernels, join_ranks, local_device, on_first_rank, repeatable
+from gatepool.engine.runtime import chosen_kernels, repeatable
 from gatepool.engine.scoring import task_with
 from gatepool.engine.training import train
 from gatepool.errors import unknown
-from gatepool.parallel import gather_objects, local_rank, local_world_size, rank, world_size
+from gatepool.parallel import (
+    gather_objects,
+    join_ranks,
+    local_device,
+    local_rank,
+    local_world_size,
+    on_first_rank,
+    rank,
+    watching,
+    world_size,
+)
 
 PARTS = ("kernels", "data", "step", "train")
 _SYNTHETIC_SAMPLES = 2048
 _TRAINING_SECONDS, _LAPS = 8, 6
+_LONGEST_SECONDS = 3600
 
 
 def benchmark(
@@ -35,9 +46,9 @@ def benchmark(
         raise unknown("benchmark", part, PARTS)
     config, device = load_config(recipe, {"data": "", **(settings or {}), "out": ""}), local_device()
     config = config.model_copy(update={"train": config.stage_settings()[-1], "stages": []})
-    join_ranks(device, even_alone=True)
+    join_ranks(even_alone=True)
     size = config.train.rank_batch(world_size())
-    with _node_folder() as folder, chosen_kernels(config, device), repeatable():
+    with watching(_LONGEST_SECONDS), _node_folder() as folder, chosen_kernels(config, device), repeatable():
         if not config.data:
             if local_rank() == 0:
                 write_synthetic(folder, _SYNTHETIC_SAMPLES if part in ("data", "train") else 2 * size)

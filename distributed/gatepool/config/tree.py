@@ -62,6 +62,7 @@ class InputConfig(Section):
     features: FeatureInput = FeatureInput()
     pictures: PictureInput = PictureInput()
     sound: SoundInput = SoundInput()
+    cache_gb: NonNegativeFloat = 8
 
 
 class ModelConfig(Section):
@@ -109,6 +110,7 @@ class TrainConfig(Section):
 
     metric: str | None = None
     validate_every: PositiveInt | None = None
+    validate_samples: PositiveInt | None = None
     patience: PositiveInt | None = None
     checkpoint_every: PositiveInt = 2000
     log_every: PositiveInt = 20
@@ -145,6 +147,9 @@ class Config(Section):
     task: str = "classification"
     kernels: Literal["auto", "triton", "reference"] = "auto"
     eval_batch: PositiveInt = 128
+    validation_subset: PositiveInt | None = None
+    max_corrupt: float = Field(0.05, ge=0, le=0.5)
+    stall_seconds: PositiveFloat | None = 600
     input: InputConfig = InputConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()

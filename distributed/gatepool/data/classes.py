@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from gatepool.data.sources.delimited import read_rows
 from gatepool.errors import GatepoolError, some
 from gatepool.files import read_text
 from gatepool.schema import Classes
+from gatepool.storage import Location
 
 MAX_CLASSES = 100_000
 _ID_COLUMN = re.compile(r"(\w+[_ ])?(id|index)", re.IGNORECASE)
@@ -72,7 +72,7 @@ def translation(source: Classes, target: Classes) -> NDArray[np.int64]:
     return np.array([ids.get(name, len(target.names) + number) for number, name in enumerate(source.names)])
 
 
-def read_class_file(path: Path) -> Classes:
+def read_class_file(path: Location) -> Classes:
     """A table with id and name columns, or a class on each line: its name, or its id and then its name."""
     entries = _table_entries(path) or _line_entries(path)
     by_id = {number: clean_label(name) for text, name in entries if (number := label_number(text)) is not None}
@@ -82,7 +82,7 @@ def read_class_file(path: Path) -> Classes:
     return Classes(names=[by_id.get(number) or str(number) for number in range(max(by_id) + 1)], fixed=True)
 
 
-def _table_entries(path: Path) -> list[tuple[str, str]]:
+def _table_entries(path: Location) -> list[tuple[str, str]]:
     def columns(header: list[str]) -> list[int]:
         found = ([n for n, cell in enumerate(header) if kind.fullmatch(cell)] for kind in (_ID_COLUMN, _NAME_COLUMN))
         return [places[0] for places in found if places]
@@ -94,7 +94,7 @@ def _table_entries(path: Path) -> list[tuple[str, str]]:
     return [(cells[number], cells[name]) for cells in (row + [""] * len(rows[0]) for row in rows[1:])]
 
 
-def _line_entries(path: Path) -> list[tuple[str, str]]:
+def _line_entries(path: Location) -> list[tuple[str, str]]:
     lines = [name for line in read_text(path).splitlines() if (name := line.strip(',;\t "'))]
     if lines and path.suffix.lower() != ".txt" and _NAME_COLUMN.fullmatch(lines[0]):
         del lines[0]

@@ -2,18 +2,21 @@
 
 import hashlib
 import logging
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from gatepool.data.foreign import index_tars
-from gatepool.data.index import Index, Integers
-from gatepool.data.manifest import MANIFEST, Manifest
+from gatepool.data.foreign import PIPE, cache_folder, index_tars
+from gatepool.data.index import Index, Integers, index_digest
+from gatepool.data.manifest import MANIFEST, Manifest, SplitEntry
 from gatepool.data.splits import held_out, split_name
 from gatepool.errors import GatepoolError, unknown
+from gatepool.locks import locked
 from gatepool.schema import Schema
+from gatepool.storage import Location, local_copy, locate, replacing, stamp, stamps
 
 log = logging.getLogger(__name__)
 
@@ -25,14 +28,24 @@ class Split:
     name: str
     manifest: Manifest
     index: Index
-    shards: list[Path]
+    shards: list[Location]
     rows: Integers
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.shards[0], Path)
+
     def labelled(self) -> "Split":
         return replace(self, rows=self.rows[self.index.labelled[self.rows]])
+
+    def subset(self, size: int | None) -> "Split":
+        """At most `size` samples, the same for every seed."""
+        if size is None or size >= len(self):
+            return self
+        return replace(self, rows=np.sort(np.random.default_rng(0).choice(self.rows, size, replace=False)))
 
     def require_labels(self) -> "Split":
         """The labelled samples, of which there must be some."""
@@ -47,12 +60,17 @@ class Split:
         return f"{self.shards[self.index.shards[row]]}, sample {self.index.key(row)!r}"
 
 
+def is_packed(location: str) -> bool:
+    return not location.startswith(PIPE) and stamp(locate(location) / MANIFEST) is not None
+
+
 class Dataset:
     """A folder that `pack` wrote, or any WebDataset tars."""
 
-    def __init__(self, location: str | Path) -> None:
+    def __init__(self, location: str | Location) -> None:
         self.location = str(location)
-        self.folder = Path(location) if Path(location, MANIFEST).is_file() else index_tars(self.location)
+        self.folder = locate(location) if is_packed(self.location) else index_tars(self.location)
+        self._stored: dict[str, Split] = {}
         self.manifest = Manifest.read(self.folder / MANIFEST)
 
     @property
@@ -74,19 +92,42 @@ class Dataset:
         """A split as it lies on disk, with nothing held out."""
         if name not in self.manifest.splits:
             raise GatepoolError(f"{self.location}: {unknown('split', name, self.manifest.splits)}")
-        entry = self.manifest.splits[name]
-        shards = [self.folder / shard.path for shard in entry.shards]
+        if name not in self._stored:
+            entry = self.manifest.splits[name]
+            shards, index = self._checked_shards(entry), Index(self._local_index(entry))
+            self._stored[name] = Split(name, self.manifest, index, shards, np.arange(len(index)))
+        return self._stored[name]
+
+    def _checked_shards(self, entry: SplitEntry) -> list[Location]:
+        shards = [locate(shard.path) if "://" in shard.path else self.folder / shard.path for shard in entry.shards]
+        found = stamps(shards)
         for path, shard in zip(shards, entry.shards, strict=True):
-            if not path.is_file():
+            if path not in found:
                 raise GatepoolError(f"{path} is missing")
-            if (size := path.stat().st_size) != shard.size:
-                raise GatepoolError(f"{path} has {size:,} bytes, but had {shard.size:,} when it was indexed")
-        index = Index(self.folder / entry.index)
-        return Split(name, self.manifest, index, shards, np.arange(len(index)))
+            if found[path].size != shard.size:
+                raise GatepoolError(
+                    f"{path} has {found[path].size:,} bytes, but had {shard.size:,} when it was indexed"
+                )
+        return shards
+
+    def _local_index(self, entry: SplitEntry) -> Path:
+        """An index is mapped into memory, so a remote one is downloaded, once for all who share a cache."""
+        index = self.folder / entry.index
+        if isinstance(index, Path):
+            return index
+        cached = cache_folder() / "indexes" / f"{entry.digest}.arrow"
+        with locked(cached.parent, wait=True):
+            if not cached.exists():
+                with local_copy(index) as copy, replacing(cached) as temporary:
+                    if index_digest(copy) != entry.digest:
+                        raise GatepoolError(f"{index} is damaged: it is not the index that the manifest names")
+                    shutil.move(copy, temporary)
+        return cached
 
     def fingerprint(self) -> str:
         """Changes with the training or validation samples, and not when another split is added."""
-        digests = [entry.digest for name, entry in sorted(self.manifest.splits.items()) if name in ("train", "val")]
+        splits = [entry for name, entry in sorted(self.manifest.splits.items()) if name in ("train", "val")]
+        digests = [f"{entry.digest}{entry.probe}" for entry in splits]
         return hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
 
     def schema(self, train: Split, modalities: Sequence[str] | None) -> Schema:

@@ -1,97 +1,120 @@
 """Anyone's WebDataset tars, used as they are. Their manifest and index are built on first use."""
 
-import glob
 import hashlib
-import os
-import shutil
 import tarfile
 import zlib
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
+from functools import partial
+from glob import glob, has_magic
+from itertools import takewhile
 from pathlib import Path
 
 import platformdirs
 from braceexpand import braceexpand
 
 from gatepool.data.classes import assign_ids
-from gatepool.data.manifest import MANIFEST, Manifest
+from gatepool.data.manifest import MANIFEST, STAGING, Manifest
 from gatepool.data.scan import scan_shard
-from gatepool.data.sources.folders import list_files
 from gatepool.data.splits import splits_of_shards
 from gatepool.data.writing import add_split, in_parallel, labels_in, write_tar
 from gatepool.errors import GatepoolError, some
-from gatepool.files import locked
+from gatepool.locks import locked
+from gatepool.storage import Location, Stamp, is_web, local_copy, locate, names_in, remove, stamp, stamps, walk
 
 PIPE = "pipe:"
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 TAR_ENDINGS = (".tar", *_COMPRESSED)
 
 
-def index_tars(pattern: str) -> Path:
-    """The folder of the manifest for a tar, a folder of them, a glob, a brace pattern or a `pipe:` command."""
-    if pattern.startswith(PIPE):
-        commands = _expand(pattern)
-        sources = dict(
-            zip(commands, splits_of_shards([Path(Path(each).name) for each in commands], Path()), strict=True)
-        )
-        # What a command prints cannot be checked without running it, so the command is its identity.
-        identity, home = list(sources), None
-    else:
-        paths, root = _find_tars(pattern)
-        sources = dict(zip(map(str, paths), splits_of_shards(paths, root), strict=True))
-        identity = [f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in paths]
-        in_place = os.access(root, os.W_OK) and not any(map(_needs_copy, sources))
-        home = root / ".gatepool" if in_place else None
-    name = hashlib.sha256(repr([Manifest().format, identity, [*sources.values()]]).encode()).hexdigest()[:20]
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("gatepool")
 
-    cache = platformdirs.user_cache_path("gatepool") / "tars"
-    folder = (home or cache) / name
-    if not (folder / MANIFEST).exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with locked(folder.parent, wait=True):
-            if not (folder / MANIFEST).exists():  # Another rank may have built it meanwhile.
-                _build(folder, sources)
-    return folder
+
+def index_tars(pattern: str) -> Location:
+    """The folder of the manifest for a tar, a folder of them, a glob, a brace pattern or a `pipe:` command."""
+    homes: list[Location] = [cache_folder() / "tars"]
+    if pattern.startswith(PIPE):
+        # What a command prints cannot be checked without running it, so the command is its identity.
+        identity = sources = _expand(pattern)
+        splits = splits_of_shards([Path(Path(each).name) for each in sources], Path())
+    else:
+        tars, root = _find_tars(pattern)
+        sources, splits = list(map(str, tars)), splits_of_shards(list(tars), root)
+        identity = [f"{path} {size} {version}" for path, (size, version) in tars.items()]
+        if not any(map(_needs_copy, sources)):
+            homes.insert(0, root / ".gatepool")
+    name = hashlib.sha256(ascii([Manifest().format, identity, splits]).encode()).hexdigest()[:20]
+
+    if built := [home for home in homes if not is_web(home) and stamp(home / name / MANIFEST)]:
+        return built[0] / name
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(home := homes[0], wait=True))
+        except OSError:  # The tars' own folder is read-only.
+            stack.enter_context(locked(home := homes[-1], wait=True))
+        if not stamp(home / name / MANIFEST):  # Another rank may have built it meanwhile.
+            _build(home / name, dict(zip(sources, splits, strict=True)))
+    return home / name
 
 
 def _expand(pattern: str) -> list[str]:
     try:
-        return list(braceexpand(pattern, escape=False))
+        return list(dict.fromkeys(braceexpand(pattern, escape=False)))
     except ValueError:
         raise GatepoolError(f"{pattern}: the braces do not match") from None
 
 
-def _find_tars(pattern: str) -> tuple[list[Path], Path]:
-    if "://" in pattern:
-        raise GatepoolError(f"{pattern}: URLs are not read; copy the shards, or use 'pipe:COMMAND'")
-    given = Path(pattern).absolute()
-    if given.is_dir():
-        if paths := [path for path in list_files(given) if path.name.endswith(TAR_ENDINGS)]:
-            return paths, given
+def _find_tars(pattern: str) -> tuple[dict[Location, Stamp], Location]:
+    given = locate(pattern).absolute()
+    is_pattern = "{" in pattern or has_magic(pattern)
+    if (isinstance(given, Path) and given.is_dir()) or (not is_pattern and names_in(given)):
+        if STAGING in names_in(given):
+            raise GatepoolError(f"{pattern} is an unfinished pack: run that command again")
+        if tars := {path: each for path, each in walk(given).items() if path.name.endswith(TAR_ENDINGS)}:
+            return tars, given
         raise GatepoolError(f"{pattern} holds no dataset and no tars: make one with `gatepool pack`")
-    paths = []
-    for part in [pattern] if given.exists() else _expand(pattern):
-        matches = [part] if Path(part).exists() else sorted(glob.glob(part))  # noqa: PTH207
-        if not matches:
-            raise GatepoolError(f"{part}: no such file or folder")
-        paths += [Path(match).absolute() for match in matches]
+
+    is_literal = isinstance(given, Path) and given.exists()
+    paths = [given] if is_literal else [match for part in _expand(pattern) for match in _glob(locate(part))]
+    tars = stamps(paths)
     for path in paths:
+        if path not in tars:
+            raise GatepoolError(f"{path}: no such file or folder")
         if not path.name.endswith(TAR_ENDINGS):
             raise GatepoolError(f"{path} is not a dataset or a tar: make one with `gatepool pack`")
-    return list(dict.fromkeys(paths)), Path(os.path.commonpath([path.parent for path in paths]))
+    shared = takewhile(lambda names: len(set(names)) == 1, zip(*(path.parent.parts for path in paths), strict=False))
+    return tars, _first_parts(paths[0], len(list(shared)))
+
+
+def _first_parts(path: Location, count: int) -> Location:
+    return path.parents[len(path.parts) - 1 - max(1, count)]
+
+
+def _glob(pattern: Location) -> list[Location]:
+    """The pattern itself if nothing matches."""
+    if not has_magic(str(pattern)) or is_web(pattern) or (isinstance(pattern, Path) and pattern.exists()):
+        return [pattern.absolute()]
+    if isinstance(pattern, Path):
+        return [Path(match).absolute() for match in sorted(glob(str(pattern)))] or [pattern]  # noqa: PTH207
+    plain = len(list(takewhile(lambda part: not has_magic(part), pattern.parts)))
+    below = walk(_first_parts(pattern, plain))
+    alike = [path for path in below if len(path.parts) == len(pattern.parts)]
+    return [path for path in alike if all(map(fnmatchcase, path.parts, pattern.parts))] or [pattern]
 
 
 def _needs_copy(source: str) -> bool:
     return source.startswith(PIPE) or source.endswith(_COMPRESSED)
 
 
-def _build(folder: Path, sources: dict[str, str]) -> None:
+def _build(folder: Location, sources: dict[str, str]) -> None:
     manifest = Manifest()
-    folder.mkdir(exist_ok=True)
     try:
         paths = [
-            _copy(source, folder / f"{number:06d}.tar") if _needs_copy(source) else Path(source)
+            _copy(source, Path(str(folder), f"{number:06d}.tar")) if _needs_copy(source) else locate(source)
             for number, source in enumerate(sources)
         ]
-        scans = in_parallel(scan_shard, [(1, (path, manifest.media)) for path in paths], "index")
+        scans = list(in_parallel(partial(scan_shard, media=manifest.media), paths, "index"))
         for split in sorted(set(sources.values()), key=lambda name: (name != "train", name)):
             own = [scan for scan, name in zip(scans, sources.values(), strict=True) if name == split]
             if labels_in(own) == {"-1"}:  # How test sets often say that their labels are withheld.
@@ -104,7 +127,7 @@ def _build(folder: Path, sources: dict[str, str]) -> None:
             add_split(manifest, folder, split, own, ids)
         manifest.write(folder / MANIFEST)
     except BaseException:
-        shutil.rmtree(folder)
+        remove(folder)
         raise
 
 
@@ -113,8 +136,13 @@ def _copy(source: str, path: Path) -> Path:
     import webdataset
     from webdataset.tariterators import group_by_keys, tar_file_expander
 
+    path.parent.mkdir(exist_ok=True)
     try:
-        with webdataset.gopen(source) if source.startswith(PIPE) else Path(source).open("rb") as stream:
+        with ExitStack() as stack:
+            if source.startswith(PIPE):
+                stream = stack.enter_context(webdataset.gopen(source))
+            else:
+                stream = stack.enter_context(stack.enter_context(local_copy(locate(source))).open("rb"))
             write_tar(path, group_by_keys(tar_file_expander([{"url": source, "stream": stream}])))
     except (tarfile.TarError, OSError, EOFError, ValueError, zlib.error) as error:
         raise GatepoolError(f"{source}: cannot be read as a tar: {str(error).partition(' @ ')[0]}") from error

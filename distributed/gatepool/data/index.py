@@ -2,6 +2,7 @@
 
 A row is a sample: `key`, `shard`, `group` (a hash) and `labels` (null if it has none). Each modality adds
 `NAME/length`, `NAME/encoding`, and `NAME/offsets` and `NAME/sizes`, the byte ranges of its files in the shard.
+If any sample could not be indexed, `fault` says why.
 """
 
 import hashlib
@@ -16,8 +17,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gatepool.errors import GatepoolError
-from gatepool.files import replacing
 from gatepool.schema import NO_LABEL
+from gatepool.storage import Location, replacing
 
 Integers = NDArray[np.int64]
 
@@ -33,6 +34,7 @@ class Encoding(IntEnum):
     CONTAINER = 7  # A video or audio file as it came.
 
 
+FAULT = "fault"
 SAMPLE_COLUMNS = {"key": pa.large_string(), "group": pa.uint64(), "labels": pa.large_list(pa.string())}
 MODALITY_COLUMNS = {
     "length": pa.int32(),
@@ -67,6 +69,7 @@ class Index:
         self.shards: NDArray[np.int32] = self._columns["shard"].to_numpy()
         self.groups: NDArray[np.uint64] = self._columns["group"].to_numpy()
         self.keys = self._columns["key"]
+        self._faults = self._columns[FAULT] if FAULT in self._columns.schema.names else None
         self._first_label, self._labels = _flat(self._columns["labels"])
 
     def __len__(self) -> int:
@@ -74,6 +77,13 @@ class Index:
 
     def key(self, row: int) -> str:
         return str(self.keys[int(row)].as_py())
+
+    def faults(self, rows: Integers) -> dict[int, str]:
+        """Why some of these samples could not be indexed, by their place in `rows`."""
+        if self._faults is None:
+            return {}
+        faults = self._faults.take(rows)
+        return {int(place): faults[int(place)].as_py() for place in np.flatnonzero(faults.is_valid())}
 
     def locations(self, modality: str) -> Locations:
         if f"{modality}/length" not in self._columns.schema.names:
@@ -103,7 +113,7 @@ class Index:
         return np.bincount(self._columns["labels"].take(rows).flatten().to_numpy(), minlength=classes)
 
 
-def write_index(path: Path, tables: list[pa.Table], class_ids: dict[str, int]) -> str:
+def write_index(path: Location, tables: list[pa.Table], class_ids: dict[str, int]) -> str:
     """Join the shards' tables, with ids in place of their labels. Returns the file's digest."""
     numbered = [
         table.append_column("shard", pa.array(np.full(len(table), shard, np.int32)))
@@ -121,8 +131,13 @@ def write_index(path: Path, tables: list[pa.Table], class_ids: dict[str, int]) -
     columns["labels"] = pa.LargeListArray.from_arrays(labels.offsets, ids.take(coded.indices), mask=labels.is_null())
 
     batch = pa.record_batch(columns)
-    with replacing(path) as temporary, pa.ipc.new_file(str(temporary), batch.schema) as writer:
-        writer.write_batch(batch)
+    with replacing(path) as temporary:
+        with pa.ipc.new_file(str(temporary), batch.schema) as writer:
+            writer.write_batch(batch)
+        return index_digest(temporary)
+
+
+def index_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 

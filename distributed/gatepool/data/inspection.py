@@ -64,7 +64,7 @@ def _modality(name: str, dataset: Dataset, splits: list[Split]) -> dict[str, Any
 
 
 def _split_problems(split: Split) -> list[str]:
-    problems = []
+    problems = [f"corrupt: {reason}" for reason in split.index.faults(split.rows).values()]
     if unlabelled := len(split) - len(split.labelled()):
         problems.append(f"{split.name}: {unlabelled:,} samples have no label, so train and eval leave them out")
     occurrences = split.index.keys.value_counts()

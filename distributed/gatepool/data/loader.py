@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from itertools import count, islice
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,9 +20,11 @@ from gatepool.data.index import Integers
 from gatepool.data.manifest import describe
 from gatepool.data.order import SampleOrder, draws
 from gatepool.data.readers import READERS
-from gatepool.data.readers.base import ShardFiles
+from gatepool.data.readers.base import Draws, Reader
+from gatepool.data.readers.fetching import Fetcher
+from gatepool.data.readers.files import BatchFiles, Extent, FetchedFiles, LocalFiles
 from gatepool.errors import GatepoolError, some
-from gatepool.parallel import own_cores
+from gatepool.parallel import local_world_size, own_cores
 from gatepool.schema import NO_LABEL, Schema
 
 BATCH_BYTES = 512 * 2**20
@@ -30,9 +32,19 @@ BATCH_BYTES = 512 * 2**20
 AHEAD_BYTES = 2 * 2**30
 """Batches read ahead take at most this, or are two."""
 _MOST_THREADS = 8
+_STAND_IN_TRIES = 32
 
 # The rows of a batch, and for training the seed and position that its augmentation is drawn from.
 Plan = tuple[Integers, tuple[int, int] | None]
+
+
+class Read(NamedTuple):
+    batch: Batch | None
+    """None if every sample was left out."""
+    rows: Integers
+    """Those in the batch."""
+    faults: list[str]
+    """Why each planned sample that is not in the batch is corrupt."""
 
 
 def reader_threads() -> int:
@@ -55,10 +67,12 @@ class Loader:
             self._readers[name] = READERS[found.kind](split, name, found, config, device)
         # NO_LABEL, which is -1, indexes its own entry at the end.
         self._class_ids = np.append(translation(split.manifest.classes, schema.classes), NO_LABEL).astype(np.int64)
+        cache_bytes = int(config.cache_gb * 1e9)
+        self._fetcher = None if split.is_local else Fetcher(split.shards, cache_bytes, local_world_size())
 
     @classmethod
     def for_training(
-        cls, data: str | Path, modalities: list[str] | None, config: InputConfig, device: torch.device
+        cls, data: str, modalities: list[str] | None, config: InputConfig, device: torch.device
     ) -> "Loader":
         """The labelled part of `train`, with the schema that a model trained on it would have."""
         dataset = Dataset(data)
@@ -73,11 +87,19 @@ class Loader:
         order = SampleOrder(len(self.split), seed)
         return ((self.split.rows[order.take(start, size)], (seed, start)) for start in count(position, stride))
 
-    def shuffled(self, seed: int, position: int, size: int, stride: int) -> Generator[Batch, None, None]:
-        return self._ahead(self.plans(seed, position, size, stride))
+    def shuffled(
+        self, seed: int, position: int, size: int, stride: int, faults: list[str] | None = None
+    ) -> Generator[Batch, None, None]:
+        """As each batch is taken, `faults` gains the samples in it that another has stood in for."""
+        with closing(self._ahead(self.plans(seed, position, size, stride))) as reads:
+            for batch, _, found in reads:
+                assert batch is not None
+                if faults is not None:
+                    faults += found
+                yield batch
 
-    def whole(self, batches: Iterable[Integers]) -> Generator[Batch, None, None]:
-        """These rows, each in full and without augmentation."""
+    def whole(self, batches: Iterable[Integers]) -> Generator[Read, None, None]:
+        """These rows, each in full and without augmentation. Corrupt ones are left out."""
         return self._ahead((rows, None) for rows in batches)
 
     def partition(self, size: int) -> list[Integers]:
@@ -93,36 +115,75 @@ class Loader:
             start += fitting
         return batches
 
-    def read(self, plan: Plan, files: ShardFiles | None = None) -> Batch:
-        rows, drawn_at = plan
-        inputs = {}
-        with _beside_training(self._device), files or ShardFiles(self.split, rows) as files:
-            for name, reader in self._readers.items():
-                random = None
-                if drawn_at and reader.draws:
-                    # Modalities of one kind share their draws, which keeps aligned features aligned.
-                    stream = list(READERS).index(reader.modality.kind)
-                    random = draws(drawn_at[0], stream, drawn_at[1], len(rows), reader.draws)
-                inputs[name] = reader.read(files, rows, random)
-            labels = torch.from_numpy(self._class_ids[self.split.index.labels(rows)])
-            return Batch(inputs, labels.to(self._device))
+    def read(self, plan: Plan) -> Batch:
+        batch, _, faults = self._read_around_faults(plan)
+        if batch is None:
+            raise GatepoolError(faults[0])
+        return batch
 
-    def _ahead(self, plans: Iterator[Plan]) -> Generator[Batch, None, None]:
-        threads = reader_threads()
+    def extents(self, plan: Plan) -> list[Extent]:
+        """What reading takes from storage, by each sample's place in the batch."""
+        return [each for reader in self._readers.values() for each in reader.extents(plan[0], _draws(reader, plan))]
+
+    def files(self, plan: Plan) -> BatchFiles:
+        rows = plan[0]
+        if self._fetcher is None:
+            return LocalFiles(self.split, rows)
+        shards = self.split.index.shards[rows].tolist()
+        fetched = self._fetcher.fetch((shards[sample], offset, size) for sample, offset, size in self.extents(plan))
+        return FetchedFiles(self.split, rows, fetched)
+
+    def _read_around_faults(self, plan: Plan) -> Read:
+        """In training a batch must stay full, so a corrupt sample's position draws another to stand in for it."""
+        rows, drawn_at = plan
+        batch, faults = self._attempt(plan)
+        reasons = list(faults.values())
+        for attempt in range(_STAND_IN_TRIES):
+            if not faults:
+                return Read(batch, rows, reasons)
+            if drawn_at is None:
+                if not len(rows := np.delete(rows, list(faults))):
+                    return Read(None, rows, reasons)
+            else:
+                chosen = draws(drawn_at[0], len(READERS) + attempt, drawn_at[1], len(rows), 1)[:, 0] * len(self.split)
+                rows = np.where(np.isin(np.arange(len(rows)), list(faults)), self.split.rows[chosen.astype(int)], rows)
+            batch, faults = self._attempt((rows, drawn_at))
+            reasons += faults.values() if drawn_at is None else ()
+        raise GatepoolError(f"most samples of {self.split.name!r} are corrupt; for one: {reasons[0]}")
+
+    def _attempt(self, plan: Plan) -> tuple[Batch, dict[int, str]]:
+        rows = plan[0]
+        with _beside_training(self._device), self.files(plan) as files:
+            inputs = {name: reader.read(files, rows, _draws(reader, plan)) for name, reader in self._readers.items()}
+            labels = torch.from_numpy(self._class_ids[self.split.index.labels(rows)])
+            return Batch(inputs, labels.to(self._device)), files.faults
+
+    def _ahead(self, plans: Iterator[Plan]) -> Generator[Read, None, None]:
+        # An object store's threads mostly wait.
+        threads = _MOST_THREADS if self._fetcher else reader_threads()
         pool = ThreadPoolExecutor(threads, "gatepool-reader")
-        pending: deque[Future[Batch]] = deque(pool.submit(self.read, plan) for plan in islice(plans, 2))
+        jobs = (pool.submit(self._read_around_faults, plan) for plan in plans)
+        pending: deque[Future[Read]] = deque(islice(jobs, 2))
         try:
             while pending:
-                batch = pending.popleft().result()
-                tensors = [leaf for leaf in tree_leaves(batch) if leaf is not None]
-                depth = max(2, min(threads + 1, AHEAD_BYTES // sum(tensor.nbytes for tensor in tensors)))
-                pending.extend(pool.submit(self.read, plan) for plan in islice(plans, max(0, depth - len(pending))))
+                read = pending.popleft().result()
+                tensors = [leaf for leaf in tree_leaves(read.batch) if leaf is not None]
+                depth = max(2, min(threads + 1, AHEAD_BYTES // max(1, sum(tensor.nbytes for tensor in tensors))))
+                pending.extend(islice(jobs, max(0, depth - len(pending))))
                 if self._device.type == "cuda":
                     for tensor in tensors:
                         tensor.record_stream(torch.cuda.current_stream(self._device))
-                yield batch
+                yield read
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _draws(reader: Reader, plan: Plan) -> Draws | None:
+    rows, drawn_at = plan
+    if drawn_at is None:
+        return None
+    # Modalities of one kind share their draws, which keeps aligned features aligned.
+    return draws(drawn_at[0], list(READERS).index(reader.modality.kind), drawn_at[1], len(rows), reader.draws)
 
 
 @contextmanager

@@ -1,23 +1,26 @@
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from gatepool.errors import GatepoolError
 from gatepool.files import Document
 from gatepool.schema import Classes, MediaSettings, Modality
 
 MANIFEST = "gatepool.json"
+STAGING = ".packing"
 
 
 class Shard(BaseModel):
     path: str
-    """Relative to the manifest, or absolute."""
+    """Relative to the manifest, or absolute, or a URL."""
     size: int
 
 
 class SplitEntry(BaseModel):
     count: int
     index: str
-    digest: str
-    """Of the index, which tells a resumed run that its samples are the same."""
+    digest: str = Field(pattern="^[0-9a-f]+$")
+    """Of the index."""
+    probe: int
+    """Of each array's first values. With the digest, it tells a resumed run that its samples are the same."""
     shards: list[Shard]
 
 

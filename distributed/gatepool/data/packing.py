@@ -2,130 +2,121 @@
 
 import logging
 import random
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 from pydantic import ValidationError
 
 from gatepool.data.classes import assign_ids, numbered, read_class_file
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.sources import yt8m
-from gatepool.data.sources.folders import list_files, read_class_folders
 from gatepool.data.sources.item import FileItem, Item
-from gatepool.data.sources.table import read_table
-from gatepool.data.splits import split_name, splits_of_shards
-from gatepool.data.writing import add_split, labels_in, write_shards
-from gatepool.errors import GatepoolError, some
-from gatepool.files import LOCK, locked
+from gatepool.data.sources.listing import list_source
+from gatepool.data.splits import split_name
+from gatepool.data.staging import Staging, pack_shard, read_receipt, staging
+from gatepool.data.writing import SHARD_BYTES, ShardJob, add_split, in_parallel, index_name, labels_in, plan_shards
+from gatepool.errors import GatepoolError
+from gatepool.parallel import (
+    beat,
+    deal_from_first_rank,
+    gather_objects,
+    join_ranks,
+    on_first_rank,
+    own_cores,
+    watching,
+    world_size,
+)
 from gatepool.schema import MediaSettings
+from gatepool.storage import Location, locate, stamp
 
 log = logging.getLogger(__name__)
 
-_STAGING = ".packing"
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_WORTH_RESUMING = 1000
+"""A pack of more items than this, or of more than a shard's bytes, keeps its finished shards after an error."""
+_STALL_SECONDS = 6 * 3600  # One shard of long videos may take hours.
+
+Plan = dict[str, list[ShardJob]]
 
 
 def pack(
-    source: str | Path,
-    out: str | Path,
+    source: str | Location,
+    out: str | Location,
     *,
     split: str | None = None,
     labels: str | Sequence[str] = (),
     separator: str | None = None,
-    classes: str | Path | None = None,
+    classes: str | Location | None = None,
     fps: float | None = None,
     short_side: int | None = None,
     video: str | None = None,
     skip_bad: bool = False,
     workers: int | None = None,
 ) -> Manifest:
-    """Write `source` into the dataset `out`, or add its splits to it. On failure `out` is as it was."""
-    out, labels = Path(out), [labels] if isinstance(labels, str) else labels
-    splits = _list_source(Path(source), None if split is None else split_name(split), labels, separator)
-    with _staging(out) as staging:
-        manifest = Manifest.read(out / MANIFEST) if (out / MANIFEST).exists() else Manifest()
+    """Write `source` into the dataset `out`, or add its splits to it. The ranks of a launcher share the shards."""
+    # Absolute, because workers are reused and may have been started in another folder.
+    folder, labels = locate(out).absolute(), [labels] if isinstance(labels, str) else labels
+    plan: Plan = {}
+    left: list[ShardJob] = []
+
+    def prepare() -> Manifest:
+        splits = list_source(locate(source).absolute(), None if split is None else split_name(split), labels, separator)
+        stage = stack.enter_context(staging(folder))
+        manifest = Manifest.read(folder / MANIFEST) if stamp(folder / MANIFEST) else Manifest()
         if taken := sorted(splits.keys() & manifest.splits.keys()):
             raise GatepoolError(f"{out} already has the split {taken[0]!r}: name another with --split")
-        _apply_media(manifest, out, fps=fps, short_side=short_side, video=video)
+        _apply_media(manifest, folder, fps=fps, short_side=short_side, video=video)
         if classes is not None:
-            _apply_class_file(manifest, out, Path(classes))
+            _apply_class_file(manifest, folder, locate(classes))
         _number_labels(manifest, splits)
-
         for name, items in splits.items():
             random.Random(0).shuffle(items)
-            scans, skipped = write_shards(staging, name, items, manifest.media, skip_bad=skip_bad, workers=workers)
-            if len(skipped) == len(items):
-                raise GatepoolError(f"nothing in the split {name!r} could be read; for one: {skipped[0]}")
-            ids = {label: int(label) for label in labels_in(scans)}
-            if ids and isinstance(items[0], yt8m.Record):
-                manifest.classes = numbered(manifest.classes, max(ids.values()))
-            add_split(manifest, staging, name, scans, ids)
-            manifest.skipped += skipped
-            for reason in skipped:
-                log.warning("skipped %s", reason)
+            plan[name] = plan_shards(folder, name, items, manifest.media)
+        left.extend(_begin(stage, plan, skip_bad))
+        return manifest
 
-        for file in staging.iterdir():
-            file.replace(out / file.name)
-        manifest.write(out / MANIFEST)
+    join_ranks()
+    with ExitStack() as stack, watching(_STALL_SECONDS if world_size() > 1 else None):
+        manifest = on_first_rank(prepare)
+        for _ in in_parallel(pack_shard, deal_from_first_rank(left), "pack", workers or own_cores()):
+            beat("packing")
+        gather_objects(None)
+        return on_first_rank(lambda: _finish(manifest, folder, plan, skip_bad))
+
+
+def _begin(stage: Staging, plan: Plan, skip_bad: bool) -> list[ShardJob]:
+    """The shards that are still to be written. A file that could not be read gets another try."""
+    jobs = [job for own in plan.values() for job in own]
+    sizes = [item.size for job in jobs for item in job.items]
+    stage.worth_keeping |= len(sizes) > _WORTH_RESUMING or sum(sizes) > SHARD_BYTES
+    finished = stage.begin(jobs, list(map(index_name, plan)))
+    left = [job for job in jobs if job.path not in finished or (not skip_bad and read_receipt(job).unreadable)]
+    if len(left) < len(jobs):
+        log.info("continuing, with %d of %d shards done", len(jobs) - len(left), len(jobs))
+    return left
+
+
+def _finish(manifest: Manifest, out: Location, plan: Plan, skip_bad: bool) -> Manifest:
+    scans = {name: list(map(read_receipt, jobs)) for name, jobs in plan.items()}
+    unreadable = [reason for own in scans.values() for scan in own for reason in scan.unreadable]
+    for reason in unreadable[not skip_bad :]:
+        log.warning("skipped %s" if skip_bad else "%s", reason)
+    if unreadable and not skip_bad:
+        others = f", like {len(unreadable) - 1:,} more above" * (len(unreadable) > 1)
+        raise GatepoolError(f"{unreadable[0]}{others}; --skip-bad leaves such files out")
+
+    for name, own in scans.items():
+        if all(len(scan.unreadable) == len(job.items) for scan, job in zip(own, plan[name], strict=True)):
+            raise GatepoolError(f"nothing in the split {name!r} could be read; for one: {own[0].unreadable[0]}")
+        ids = {label: int(label) for label in labels_in(own)}
+        if ids and isinstance(plan[name][0].items[0], yt8m.Record):
+            manifest.classes = numbered(manifest.classes, max(ids.values()))
+        add_split(manifest, out, name, own, ids)
+    manifest.skipped += unreadable
+    manifest.write(out / MANIFEST)
     return manifest
 
 
-def _list_source(
-    source: Path, split: str | None, labels: Sequence[str], separator: str | None
-) -> dict[str, list[Item]]:
-    if not source.exists():
-        raise GatepoolError(f"{source}: no such file or folder")
-    splits: dict[str, list[Item]] = {}
-    if source.is_file() and source.suffix.lower() in _TABLE_SUFFIXES:
-        splits = {name: [*items] for name, items in read_table(source, split, labels, separator).items()}
-    else:
-        if labels or separator is not None:
-            raise GatepoolError(f"{source}: --labels and --separator are for CSV and TSV tables")
-        root, files = (source, list_files(source)) if source.is_dir() else (source.parent, [source])
-        if records := [path for path in files if path.suffix.lower() in yt8m.SUFFIXES]:
-            names = [split] * len(records) if split else splits_of_shards(records, root)
-            for path, name in zip(records, names, strict=True):
-                splits.setdefault(name, []).extend(yt8m.list_records(path))
-        elif source.is_dir():
-            splits = {name: [*items] for name, items in read_class_folders(root, files, split).items()}
-        else:
-            raise GatepoolError(f"{source}: pack reads a .csv or .tsv table, class folders or .tfrecord files")
-    if empty := [name for name, items in splits.items() if not items]:
-        raise GatepoolError(f"{source}: there are no records for {some(empty)}")
-    # Training's classes come first, so that the ids do not depend on which other splits are there.
-    return dict(sorted(splits.items(), key=lambda entry: (entry[0] != "train", entry[0])))
-
-
-@contextmanager
-def _staging(out: Path) -> Iterator[Path]:
-    if out.is_file():
-        raise GatepoolError(f"{out} is a file; a dataset is a folder")
-    created = [folder for folder in (out, *out.parents) if not folder.exists()]
-    staging = out / _STAGING
-    # A staging folder marks what a killed pack left behind, which may be overwritten.
-    ours = (out / MANIFEST).exists() or staging.exists()
-    if not created and not ours and any(path.name != LOCK for path in out.iterdir()):
-        raise GatepoolError(f"{out} is neither empty nor a dataset: choose a new folder")
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with locked(out):
-            shutil.rmtree(staging, ignore_errors=True)
-            staging.mkdir()
-            try:
-                yield staging
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
-    except BaseException:
-        with suppress(OSError):
-            for folder in created:
-                (folder / LOCK).unlink(missing_ok=True)
-                folder.rmdir()
-        raise
-
-
-def _apply_media(manifest: Manifest, out: Path, **options: object) -> None:
+def _apply_media(manifest: Manifest, out: Location, **options: object) -> None:
     given = {name: value for name, value in options.items() if value is not None}
     try:
         media = MediaSettings.model_validate(manifest.media.model_dump() | given)
@@ -137,7 +128,7 @@ def _apply_media(manifest: Manifest, out: Path, **options: object) -> None:
     manifest.media = media
 
 
-def _apply_class_file(manifest: Manifest, out: Path, path: Path) -> None:
+def _apply_class_file(manifest: Manifest, out: Location, path: Location) -> None:
     listed, known = read_class_file(path), manifest.classes
     unnamed = known.numeric and not known.fixed and len(known.names) <= len(listed.names)
     if not unnamed and listed.names[: len(known.names)] != known.names:

@@ -5,6 +5,7 @@ import math
 import re
 import tarfile
 import wave
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,18 +19,20 @@ import pyarrow as pa
 
 from gatepool.data.arrays import LABEL_NAMES, feature_modality
 from gatepool.data.classes import clean_label
-from gatepool.data.index import MODALITY_COLUMNS, SAMPLE_COLUMNS, Encoding
+from gatepool.data.index import FAULT, MODALITY_COLUMNS, SAMPLE_COLUMNS, Encoding
 from gatepool.data.manifest import merge_modality
 from gatepool.data.media.clip import Clip
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.splits import group_hash
-from gatepool.errors import GatepoolError
+from gatepool.errors import DamagedError, GatepoolError
 from gatepool.schema import SAMPLE_RATE, MediaSettings, Modality
+from gatepool.storage import Location, local_copy
 
 # WebDataset's rule: the key ends at the first dot of the file name.
 _MEMBER = re.compile(r"(?P<key>(?:.*/)?[^./]+)\.(?P<field>[^/]+)")
 _FRAME = re.compile(r"(?P<name>.*?)(?:(?:^|[._-])(?P<number>\d+))?")
 _LABEL_FIELDS = ("labels.json", "cls")
+_PROBE_BYTES = 256
 _PICTURES, _SOUND = Modality(kind="pictures"), Modality(kind="sound")
 
 
@@ -37,10 +40,15 @@ _PICTURES, _SOUND = Modality(kind="pictures"), Modality(kind="sound")
 class Scan:
     """What one tar holds."""
 
-    path: Path
+    path: Location
     table: pa.Table = None
+    size: int = 0
+    probe: int = 0
+    """A checksum of each array's first values, since features of one shape all have the same size."""
     modalities: dict[str, Modality] = field(default_factory=dict)
     unused_fields: set[str] = field(default_factory=set)
+    unreadable: list[str] = field(default_factory=list)
+    """Why each item that should have been written to it is missing."""
 
     def drop_labels(self) -> None:
         unlabelled = pa.nulls(len(self.table), SAMPLE_COLUMNS["labels"])
@@ -58,18 +66,26 @@ class _Entry:
     sizes: list[int]
 
 
-def scan_shard(path: Path, media: MediaSettings) -> Scan:
-    scan, rows = Scan(path), []
+def scan_shard(path: Location, media: MediaSettings) -> Scan:
+    with local_copy(path) as copy:
+        return scan_tar(copy, path, media)
+
+
+def scan_tar(copy: Path, path: Location, media: MediaSettings) -> Scan:
+    """Scan a local `copy` of the shard at `path`."""
+    scan, rows = Scan(path, size=copy.stat().st_size), []
     try:
-        with tarfile.open(path, "r:") as tar:
+        with tarfile.open(copy, "r:") as tar:
             for key, members in groupby(_members(tar), key=lambda member: member[0]):
-                rows.append(_row(scan, tar, unquote(key), [member[1:] for member in members], media))
+                rows.append(_row_or_fault(scan, tar, unquote(key), [member[1:] for member in members], media))
             _check_end(tar)
     except tarfile.TarError as error:
         raise GatepoolError(f"{path}: not a whole tar file ({error})") from error
     columns = SAMPLE_COLUMNS | {
         f"{name}/{part}": kind for name in scan.modalities for part, kind in MODALITY_COLUMNS.items()
     }
+    if any(FAULT in row for row in rows if row):
+        columns[FAULT] = pa.large_string()
     scan.table = pa.Table.from_pylist([row for row in rows if row], pa.schema(columns))
     return scan
 
@@ -86,6 +102,16 @@ def _check_end(tar: tarfile.TarFile) -> None:
     tar.fileobj.seek(tar.offset)
     if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError(f"it is cut short or damaged at byte {tar.offset:,}")
+
+
+def _row_or_fault(
+    scan: Scan, tar: tarfile.TarFile, key: str, members: list[tuple[str, tarfile.TarInfo]], media: MediaSettings
+) -> dict[str, Any] | None:
+    try:
+        return _row(scan, tar, key, members, media)
+    except DamagedError as error:
+        # Not unlabelled, so that training and evaluation meet it and count it.
+        return {"key": key, "group": group_hash(key), "labels": [], FAULT: str(error)}
 
 
 def _row(
@@ -112,6 +138,7 @@ def _row(
                 row["group"] = group_hash(file.read().decode())
             elif suffix == "npy" and stem not in LABEL_NAMES:
                 entries[stem or "features"] = _array(file, info)
+                scan.probe = zlib.crc32(file.read(_PROBE_BYTES), scan.probe)
             elif f".{suffix}" in VIDEO_SUFFIXES | AUDIO_SUFFIXES:
                 # A sound file beside a video takes the place of the video's own sound.
                 found = _container(file, info, stem, media)

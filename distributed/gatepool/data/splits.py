@@ -3,12 +3,13 @@
 import hashlib
 import re
 import unicodedata
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gatepool.errors import GatepoolError
+from gatepool.storage import Location
 
 HELD_OUT_SHARE = 0.1
 _SPELLINGS = {
@@ -30,12 +31,12 @@ def usual_split(word: str) -> str | None:
     return _SPELLINGS.get(word.lower())
 
 
-def splits_of_shards(paths: list[Path], root: Path) -> list[str]:
+def splits_of_shards(paths: Sequence[Location], root: Location) -> list[str]:
     """The split that a folder below `root` or the file's name gives each. The rest are `root`'s, or `train`."""
     named = []
     for path in paths:
         # YouTube-8M appends two characters of any kind, as in `trainAb.tfrecord`.
-        words = [*path.relative_to(root).parent.parts, path.stem[:-2], *re.findall(r"[a-zA-Z]+", path.name)]
+        words = [*path.parent.parts[len(root.parts) :], path.stem[:-2], *re.findall(r"[a-zA-Z]+", path.name)]
         named.append(next(filter(None, map(usual_split, words)), None))
     if "train" in named and None in named:
         raise GatepoolError(

@@ -1,17 +1,25 @@
 """Whole tensors by name, so that a checkpoint loads on any number of ranks and at any ZeRO stage."""
 
-import shutil
-from dataclasses import dataclass
+import logging
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from gatepool.engine.progress import Progress
 from gatepool.engine.run import CHECKPOINTS
-from gatepool.errors import GatepoolError
-from gatepool.files import Document, cannot_write, replacing
+from gatepool.errors import DamagedError, GatepoolError
+from gatepool.files import Document
+from gatepool.locks import Confirm
+from gatepool.storage import Location, cannot_write, local_copy, names_in, remove, replacing, stamp
+
+log = logging.getLogger(__name__)
 
 WEIGHTS, MOMENTS, _MANIFEST = "weights.safetensors", "moments.safetensors", "checkpoint.json"
 _KEPT = 2
@@ -19,75 +27,124 @@ _KEPT = 2
 Tensors = dict[str, Tensor]
 
 
-class Best(BaseModel):
-    step: int
-    metric: str
-    metrics: dict[str, int | float]
-
-
-class Progress(BaseModel):
-    step: int = 0
-    """Over all stages. What follows belongs to the current stage."""
-    stage: int = 0
-    stage_step: int = 0
-    positions: dict[str, int] = {"data": 0}
-    """Samples taken from each stream."""
-    best: Best | None = None
-    stale: int = 0
-    """Validations since the metric last rose."""
-
-
 class _Manifest(Document):
     progress: Progress
+    checksums: dict[str, int]
 
 
-@dataclass(frozen=True)
 class Checkpoints:
-    run: Path
+    """A checkpoint counts once its manifest is there, since an object store cannot rename a folder."""
 
-    def folder(self, step: int) -> Path:
-        return self.run / CHECKPOINTS / f"step-{step:09d}"
+    def __init__(self, run: Location, confirm_lock: Confirm = lambda: None) -> None:
+        self._run, self._confirm_lock = run, confirm_lock
 
-    def latest(self) -> Progress | None:
-        whole = self._whole()
-        return _Manifest.read(whole[-1] / _MANIFEST).progress if whole else None
+    def steps(self) -> list[int]:
+        """Newest first."""
+        return [step for step in self._begun() if stamp(self._folder(step) / _MANIFEST)]
+
+    def progress(self, step: int) -> Progress:
+        return _Manifest.read(self._folder(step) / _MANIFEST).progress
 
     def load(self, step: int, part: str) -> Tensors:
+        path = self._folder(step) / part
         try:
-            return load_file(self.folder(step) / part)
-        except (SafetensorError, FileNotFoundError) as error:
-            raise GatepoolError(f"{self.folder(step) / part} is missing or damaged ({error})") from error
+            expected = _Manifest.read(self._folder(step) / _MANIFEST).checksums.get(part)
+            with local_copy(path) as copy:
+                if _checksum(copy) != expected:
+                    raise DamagedError(f"{path} is damaged: its checksum is wrong")
+                return load_file(copy)
+        except FileNotFoundError as error:
+            raise DamagedError(f"{error.filename} is missing") from error
+
+    def latest(self) -> tuple[Progress, Tensors, Tensors] | None:
+        """The newest checkpoint that is whole, with its weights and moments."""
+        damage = []
+        for step in self.steps():
+            try:
+                found = self.progress(step), self.load(step, WEIGHTS), self.load(step, MOMENTS)
+            except DamagedError as error:
+                damage.append(str(error))
+                continue
+            for reason in damage:
+                log.warning("%s; going back to step %d", reason, step)
+            return found
+        if damage:
+            raise GatepoolError(f"{self._run} has no whole checkpoint to continue from: {damage[0]}")
+        return None
+
+    def best_weights(self) -> Tensors:
+        """If they are damaged, the best of an earlier checkpoint's time, and then the newest."""
+        damage: list[str] = []
+        steps = self.steps()
+        for step in dict.fromkeys([*self._best_steps(steps, damage), *steps]):
+            try:
+                weights = self.load(step, WEIGHTS)
+            except DamagedError as error:
+                damage.append(str(error))
+                continue
+            for reason in dict.fromkeys(damage):
+                log.warning("%s; using the weights of step %d", reason, step)
+            return weights
+        raise GatepoolError(damage[0] if damage else f"{self._run} has no checkpoint yet")
 
     def save(self, progress: Progress, weights: Tensors, moments: Tensors) -> None:
-        folder = self.folder(progress.step)
-        folder.mkdir(parents=True, exist_ok=True)
+        self._confirm_lock()
+        self._discard(progress.step)
+        folder = self._folder(progress.step)
         try:
-            for part, tensors in ((WEIGHTS, weights), (MOMENTS, moments)):
-                _write(folder / part, tensors)
-            _Manifest(progress=progress).write(folder / _MANIFEST)
-        except BaseException:
-            shutil.rmtree(folder)
+            checksums = {WEIGHTS: _write(folder / WEIGHTS, weights), MOMENTS: _write(folder / MOMENTS, moments)}
+            self._confirm_lock()
+            _Manifest(progress=progress, checksums=checksums).write(folder / _MANIFEST)
+        except GatepoolError:
+            self._confirm_lock()
+            with suppress(GatepoolError, OSError):
+                self._discard(progress.step)
             raise
-        self._prune()
+        newest = self.steps()[:_KEPT]
+        for step in set(self._begun()) - {*newest, *self._best_steps(newest, [])}:
+            self._discard(step)
 
-    def _whole(self) -> list[Path]:
-        """A checkpoint counts once its manifest is there."""
-        return sorted(path.parent for path in (self.run / CHECKPOINTS).glob(f"step-*/{_MANIFEST}"))
+    def discard_after(self, last: int) -> None:
+        for step in self._begun():
+            if step > last:
+                self._discard(step)
 
-    def _prune(self) -> None:
-        kept = set(self._whole()[-_KEPT:])
-        bests = [_Manifest.read(folder / _MANIFEST).progress.best for folder in kept]
-        kept |= {self.folder(best.step) for best in bests if best}
-        for folder in set((self.run / CHECKPOINTS).glob("step-*")) - kept:
-            (folder / _MANIFEST).unlink(missing_ok=True)
-            shutil.rmtree(folder)
+    def _discard(self, step: int) -> None:
+        remove(self._folder(step) / _MANIFEST)
+        remove(self._folder(step))
+
+    def _begun(self) -> list[int]:
+        names = names_in(self._run / CHECKPOINTS)
+        return sorted((int(name[5:]) for name in names if re.fullmatch(r"step-\d{9,}", name)), reverse=True)
+
+    def _best_steps(self, steps: list[int], damage: list[str]) -> Iterator[int]:
+        for step in steps:
+            try:
+                best = self.progress(step).best
+            except DamagedError as error:
+                damage.append(str(error))
+            else:
+                yield best.step if best else step
+
+    def _folder(self, step: int) -> Location:
+        return self._run / CHECKPOINTS / f"step-{step:09d}"
 
 
-def _write(path: Path, tensors: Tensors) -> None:
-    # Copies, because safetensors refuses views of one buffer.
-    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+def _write(path: Location, tensors: Tensors) -> int:
     with replacing(path) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode  # safetensors would leave the file unreadable to colleagues.
         try:
-            save_file(copies, temporary)
+            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, temporary)
         except SafetensorError as error:
             raise cannot_write(path, error) from error
+        temporary.chmod(mode)
+        return _checksum(temporary)
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, 2**22), b""):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

@@ -10,9 +10,11 @@ from gatepool.data.dataset import Dataset, Split
 from gatepool.data.foreign import PIPE
 from gatepool.data.loader import Loader
 from gatepool.engine.run import Run
-from gatepool.engine.runtime import chosen_kernels, join_ranks, local_device
+from gatepool.engine.runtime import chosen_kernels
 from gatepool.engine.scoring import best_task, measure
 from gatepool.errors import GatepoolError, some
+from gatepool.parallel import join_ranks, local_device, watching
+from gatepool.storage import locate
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +23,7 @@ def evaluate(
     run: str | Path, *, split: str | None = None, data: str | Path | None = None, batch: int | None = None
 ) -> dict[str, float]:
     """The metrics of the run's best checkpoint, by default on its validation split."""
-    stored, device = Run.open(Path(run)), local_device()
+    stored, device = Run.open(locate(run)), local_device()
     config = stored.config
     if data is None and config.data.startswith(PIPE):
         raise GatepoolError(f"{run} was trained from a command, which runs only if you give it as --data")
@@ -31,9 +33,9 @@ def evaluate(
         raise GatepoolError(f"{config.data} has changed since {run} was trained: give it as --data to use it")
     loader = Loader(_choose(dataset, split, same_data).require_labels(), stored.data_schema, config.input, device)
     _check_classes(loader)
-    join_ranks(device)
-    with chosen_kernels(config, device):
-        return measure(best_task(Path(run), stored, device), loader, batch or config.eval_batch)
+    join_ranks()
+    with watching(config.stall_seconds), chosen_kernels(config, device):
+        return measure(best_task(locate(run), stored, device), loader, batch or config.eval_batch, config.max_corrupt)
 
 
 def _check_classes(loader: Loader) -> None:

@@ -7,13 +7,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
 from gatepool.engine.run import METRICS_FILE, TENSORBOARD
-from gatepool.files import write_text
+from gatepool.files import read_text, write_text
 from gatepool.progress import progress_bar
+from gatepool.storage import Location, cannot_write, copy, stamp, walk
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +44,15 @@ class Stopwatch:
 class Monitor:
     """Records a run from step `start` on. Only an `active` one, which is rank 0's, shows or writes anything."""
 
-    def __init__(self, run: Path, start: int, active: bool) -> None:
-        self._path, self._active = run / METRICS_FILE, active
+    def __init__(self, run: Location, start: int, active: bool) -> None:
+        self._run, self._active = run, active
         self._bar = progress_bar("", 0, disable=True)
         if active:
-            write_text(self._path, "".join(self._lines_up_to(start)))
-            self._board = SummaryWriter(str(run / TENSORBOARD), purge_step=start + 1)
+            # An object cannot be appended to, so the logs of such a run grow here and are copied there.
+            self._scratch = None if isinstance(run, Path) else TemporaryDirectory(prefix="gatepool-")
+            self._folder = Path(self._scratch.name if self._scratch else str(run))
+            write_text(self._folder / METRICS_FILE, "".join(self._lines_up_to(start)))
+            self._board = SummaryWriter(str(self._folder / TENSORBOARD), purge_step=start + 1)
 
     def begin_stage(self, title: str, done: int, total: int) -> None:
         self._bar.close()
@@ -63,26 +68,40 @@ class Monitor:
 
     def validation(self, step: int, metrics: dict[str, float], is_best: bool) -> None:
         self._record("val", step, metrics)
-        scores = "  ".join(f"{name} {value:.4f}" for name, value in metrics.items() if name != "count")
+        scores = "  ".join(f"{name} {value:.4f}" for name, value in metrics.items() if name not in ("count", "corrupt"))
         log.info("step %d: val %s%s", step, scores, "  (best)" if is_best else "")
+
+    def publish(self) -> None:
+        """Bring an object store's copy of the logs up to date."""
+        if self._scratch:
+            self._board.flush()
+            for path in walk(self._folder):
+                copy(path, self._run.joinpath(*path.parts[len(self._folder.parts) :]))
 
     def close(self) -> None:
         self._bar.close()
         if self._active:
-            self._board.close()
+            with suppress(OSError):  # The disk is full, and the error that says so is on its way.
+                self._board.close()
+            if self._scratch:
+                self._scratch.cleanup()
 
     def _record(self, split: str, step: int, values: dict[str, float]) -> None:
         if not self._active:
             return
         finite: dict[str, Any] = {name: value if math.isfinite(value) else None for name, value in values.items()}
-        with self._path.open("a") as file:
-            file.write(json.dumps({"step": step, "split": split, "time": round(time.time(), 3), **finite}) + "\n")
-        for name, value in values.items():
-            self._board.add_scalar(f"{split}/{name}", value, step)
+        try:
+            with (self._folder / METRICS_FILE).open("a") as file:
+                file.write(json.dumps({"step": step, "split": split, "time": round(time.time(), 3), **finite}) + "\n")
+            for name, value in values.items():
+                self._board.add_scalar(f"{split}/{name}", value, step)
+        except OSError as error:
+            raise cannot_write(self._folder / METRICS_FILE, error) from error
 
     def _lines_up_to(self, step: int) -> Iterator[str]:
         """Steps after the checkpoint are about to run again, and a kill may have cut the last line."""
-        for line in self._path.read_text().splitlines() if self._path.exists() else ():
+        path = self._run / METRICS_FILE
+        for line in read_text(path).splitlines() if stamp(path) else ():
             with suppress(json.JSONDecodeError):
                 if json.loads(line)["step"] <= step:
                     yield line + "\n"

@@ -8,80 +8,92 @@ from typing import Any
 
 import numpy as np
 
-from gatepool.data.dataset import Dataset, Split
+from gatepool.data.dataset import Dataset, Split, is_packed
 from gatepool.data.foreign import TAR_ENDINGS
 from gatepool.data.loader import Loader
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from gatepool.data.sources import yt8m
-from gatepool.data.sources.folders import list_files
 from gatepool.data.sources.item import FileItem, Item
-from gatepool.data.writing import add_split, labels_in, write_shards
+from gatepool.data.writing import add_split, in_parallel, labels_in, plan_shards, write_shard
 from gatepool.engine.run import Run
-from gatepool.engine.runtime import chosen_kernels, join_ranks, local_device
+from gatepool.engine.runtime import chosen_kernels
 from gatepool.engine.scoring import best_task, score_split
 from gatepool.errors import GatepoolError, some
+from gatepool.parallel import join_ranks, local_device, watching
 from gatepool.schema import Classes, MediaSettings, Schema
+from gatepool.storage import Location, Stamp, locate, names_in, stamp, walk
 
 # Of a folder, only the files that give a modality of the model are taken.
 _SOURCES = {"video": VIDEO_SUFFIXES, "audio": VIDEO_SUFFIXES | AUDIO_SUFFIXES, "image": IMAGE_SUFFIXES}
 
+Input = tuple[Location, Stamp | None]
+"""A raw file, or with None a tar or dataset."""
+
 
 def predict(run: str | Path, inputs: Sequence[str | Path] | str | Path, *, top: int = 5) -> list[dict[str, Any]]:
     """One prediction for each file, and for each sample of a shard or dataset, in order."""
-    stored, device = Run.open(Path(run)), local_device()
+    stored, device = Run.open(locate(run)), local_device()
     config, schema = stored.config, stored.data_schema
-    paths = [
-        file
-        for path in ([inputs] if isinstance(inputs, str | Path) else inputs)
-        for file in _expand(Path(path), schema)
-    ]
-    task = best_task(Path(run), stored, device)
-    join_ranks(device)
+    given = [inputs] if isinstance(inputs, str | Path) else inputs
+    paths = [found for path in given for found in _expand(locate(path), schema)]
+    join_ranks()
+    task = best_task(locate(run), stored, device)
 
     predictions = []
     with chosen_kernels(config, device):
         for split, names in _splits(paths, schema.media):
+            for reason in split.index.faults(split.rows).values():
+                raise GatepoolError(reason)
             lengths = sum(split.index.locations(name).lengths for name in schema.modalities)
             if len(empty := np.flatnonzero(lengths == 0)):
                 raise GatepoolError(f"{names[empty[0]]} has none of what the model takes: {some(schema.modalities)}")
-            scored = score_split(task, Loader(split, schema, config.input, device), config.eval_batch, top)
+            with watching(config.stall_seconds):
+                scored, faults = score_split(task, Loader(split, schema, config.input, device), config.eval_batch, top)
+            if faults:
+                raise GatepoolError(some(faults))
             answers = task.predictions(scored, top)
             predictions += [{"input": name, **answer} for name, answer in zip(names, answers, strict=True)]
     return predictions
 
 
-def _expand(path: Path, schema: Schema) -> list[Path]:
-    if not path.exists():
-        raise GatepoolError(f"{path}: no such file or folder")
-    if path.is_file() or _is_packed(path):
-        return [path]
+def _expand(path: Location, schema: Schema) -> list[Input]:
+    file = stamp(path)
+    if file or is_packed(str(path)):
+        return [(path, None if path.name.endswith(TAR_ENDINGS) else file)]
+    if not names_in(path):
+        raise GatepoolError(f"{path}: no such file, and no folder with files in it")
     usable = {suffix for name in schema.modalities for suffix in _SOURCES.get(name, ())}
     if any(modality.kind == "features" for modality in schema.modalities.values()):
         usable = {".npy", ".npz", *yt8m.SUFFIXES}
-    files = [file for file in list_files(path) if file.suffix.lower() in usable or _is_packed(file)]
+    files = [
+        (file, None if is_tar else each)
+        for file, each in walk(path).items()
+        if (is_tar := file.name.endswith(TAR_ENDINGS)) or file.suffix.lower() in usable
+    ]
     if not files:
         raise GatepoolError(f"{path}: found nothing to predict on")
     return files
 
 
-def _is_packed(path: Path) -> bool:
-    return (path / MANIFEST).is_file() or path.name.endswith(TAR_ENDINGS)
-
-
-def _splits(paths: list[Path], media: MediaSettings) -> Iterator[tuple[Split, list[str]]]:
+def _splits(paths: list[Input], media: MediaSettings) -> Iterator[tuple[Split, list[str]]]:
     """The inputs as splits, each with its samples' names."""
-    for packed, group in groupby(paths, _is_packed):
+    for packed, group in groupby(paths, lambda found: found[1] is None):
         if packed:
-            for dataset in map(Dataset, group):
+            for dataset in (Dataset(path) for path, _ in group):
                 for split in map(dataset.stored, dataset.manifest.splits):
                     yield split, split.index.keys.to_pylist()
             continue
         items: list[Item] = []
-        names: list[Path | None] = []
-        for path in group:
+        names: list[Location | None] = []
+        for path, file in group:
+            assert file is not None
             is_records = path.suffix.lower() in yt8m.SUFFIXES
-            found = yt8m.list_records(path) if is_records else [FileItem(path, f"{path}, input {len(items) + 1}")]
+            found = (
+                yt8m.list_records(path, file)
+                if is_records
+                else [FileItem(path, file, f"{path}, input {len(items) + 1}")]
+            )
             if not found:
                 raise GatepoolError(f"{path}: it holds no records")
             items += found
@@ -93,7 +105,9 @@ def _splits(paths: list[Path], media: MediaSettings) -> Iterator[tuple[Split, li
 
 def _pack(folder: Path, items: list[Item], media: MediaSettings) -> Split:
     manifest = Manifest(media=media, classes=Classes(names=["unused"]))
-    scans, _ = write_shards(folder, "input", items, media)
+    scans = list(in_parallel(write_shard, plan_shards(folder, "input", items, media), "decode"))
+    if unreadable := [reason for scan in scans for reason in scan.unreadable]:
+        raise GatepoolError(some(unreadable))
     add_split(manifest, folder, "input", scans, dict.fromkeys(labels_in(scans), 0))
     manifest.write(folder / MANIFEST)
     return Dataset(folder).stored("input")

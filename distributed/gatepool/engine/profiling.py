@@ -1,14 +1,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from torch import profiler
 
 from gatepool.parallel import rank
+from gatepool.storage import Location, replacing
 
 
 @contextmanager
-def tracing(run: Path, enabled: bool) -> Iterator[Callable[[], None]]:
+def tracing(run: Location, enabled: bool) -> Iterator[Callable[[], None]]:
     """Trace steps 6 to 10 for Perfetto or chrome://tracing. Call the result after each step."""
     if not enabled:
         yield lambda: None
@@ -16,8 +16,8 @@ def tracing(run: Path, enabled: bool) -> Iterator[Callable[[], None]]:
     path = run / "profile" / f"rank-{rank()}.json"
 
     def export(trace: profiler.profile) -> None:
-        path.parent.mkdir(exist_ok=True)
-        trace.export_chrome_trace(str(path))
+        with replacing(path) as temporary:
+            trace.export_chrome_trace(str(temporary))
 
     schedule = profiler.schedule(wait=3, warmup=2, active=5, repeat=1)
     with profiler.profile(schedule=schedule, on_trace_ready=export) as trace:

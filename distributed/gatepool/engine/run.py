@@ -1,7 +1,6 @@
 """A run folder: what was trained, on what, and with which settings."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from gatepool import __version__
@@ -9,12 +8,13 @@ from gatepool.config import Config, to_yaml
 from gatepool.errors import GatepoolError, some
 from gatepool.files import Document, write_text
 from gatepool.schema import Schema
+from gatepool.storage import Location, names_in, stamp
 
 RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.yaml", "metrics.jsonl"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
 _LIBRARIES = ("torch", "triton", "deepspeed", "webdataset", "nvidia.dali", "av")
 # A resumed run may change these, and `train.*` but for its metric and what it trains.
-_FREE = ("data", "out", "kernels", "eval_batch", "stages", "train.")
+_FREE = ("data", "out", "kernels", "eval_batch", "max_corrupt", "stall_seconds", "input.cache_gb", "stages", "train.")
 _FIXED = ("train.metric", "train.trainable")
 
 
@@ -25,12 +25,12 @@ class Run(Document):
     versions: dict[str, str] = {}
 
     @classmethod
-    def open(cls, folder: Path) -> "Run":
-        if not (folder / RUN_FILE).is_file():
+    def open(cls, folder: Location) -> "Run":
+        if not stamp(folder / RUN_FILE):
             raise GatepoolError(f"{folder} is not a run: it has no {RUN_FILE}")
         return cls.read(folder / RUN_FILE)
 
-    def store(self, folder: Path) -> None:
+    def store(self, folder: Location) -> None:
         self.versions = library_versions()
         self.write(folder / RUN_FILE)
         write_text(folder / CONFIG_FILE, to_yaml(self.config))
@@ -62,13 +62,12 @@ def library_versions() -> dict[str, str]:
     return {"gatepool": __version__} | {name: str(import_module(name).__version__) for name in _LIBRARIES}
 
 
-def refuse_foreign_files(folder: Path) -> None:
-    if folder.is_file():
+def refuse_foreign_files(folder: Location) -> None:
+    if stamp(folder):
         raise GatepoolError(f"{folder} is a file; a run is a folder")
-    if not (folder / RUN_FILE).exists():
-        for name in (CONFIG_FILE, METRICS_FILE, CHECKPOINTS, TENSORBOARD):
-            if (folder / name).exists():
-                raise GatepoolError(f"{folder} is not a run, and training would overwrite its {name}")
+    present = set(names_in(folder))
+    if RUN_FILE not in present and (ours := present & {CONFIG_FILE, METRICS_FILE, CHECKPOINTS, TENSORBOARD}):
+        raise GatepoolError(f"{folder} is not a run, and training would overwrite its {min(ours)}")
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -2,7 +2,7 @@ import math
 from dataclasses import dataclass
 
 from gatepool.config import TrainConfig
-from gatepool.engine.checkpoint import Progress
+from gatepool.engine.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -38,4 +38,4 @@ class Schedule:
             return True
         if self.settings.validate_every:
             return progress.stage_step % self.settings.validate_every == 0
-        return progress.positions["data"] % self.samples < self.settings.batch
+        return progress.positions["data"] % (self.settings.validate_samples or self.samples) < self.settings.batch

@@ -1,5 +1,6 @@
 """The update, for every kind of piece: penalty, per-tensor clipping, Adam, and the skip of non-finite steps."""
 
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 import torch
@@ -64,12 +65,12 @@ class Update:
             piece.take_gradient()
         self._count_skip(True)
 
-    def moments(self) -> Tensors:
-        return {_STEPS: self._count} | {
-            f"{piece.name}/{stored}": piece.whole(getattr(state, moment))
-            for piece, state in zip(self._pieces, self._states, strict=True)
-            for stored, moment in _MOMENTS.items()
-        }
+    def moments(self) -> Iterator[tuple[str, Tensor]]:
+        """Gathered one at a time, so that no rank need hold them all."""
+        yield _STEPS, self._count
+        for piece, state in zip(self._pieces, self._states, strict=True):
+            for stored, moment in _MOMENTS.items():
+                yield f"{piece.name}/{stored}", piece.whole(getattr(state, moment))
 
     def load_moments(self, moments: Tensors) -> None:
         self._count.copy_(moments[_STEPS])

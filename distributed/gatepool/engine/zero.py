@@ -123,6 +123,7 @@ def _deepspeed_config(settings: TrainConfig, bf16: bool, parameters: int) -> dic
         "gradient_accumulation_steps": settings.accumulate,
         "gradient_clipping": 0,  # On unless told otherwise, and by the global norm.
         "torch_autocast": {"enabled": bf16, "dtype": "bfloat16"},
+        **({"communication_data_type": "bf16"} if bf16 else {}),
         "timers": {"throughput": {"enabled": False}},  # It waits for the device at every step.
         "zero_allow_untested_optimizer": True,
         "zero_optimization": {

@@ -1,16 +1,31 @@
 """Collectives over torch.distributed. Without a process group, each acts as it would on one rank."""
 
-from gatepool.parallel.collectives import gather_objects, sum_over_ranks
+from gatepool.parallel.collectives import (
+    deal_from_first_rank,
+    gather_objects,
+    on_first_rank,
+    sum_over_ranks,
+    tensors_from_first_rank,
+)
+from gatepool.parallel.joining import join_ranks, local_device
 from gatepool.parallel.nodes import node_groups
+from gatepool.parallel.watchdog import beat, watching
 from gatepool.parallel.world import local_rank, local_world_size, own_cores, rank, world_size
 
 __all__ = [
+    "beat",
+    "deal_from_first_rank",
     "gather_objects",
+    "join_ranks",
+    "local_device",
     "local_rank",
     "local_world_size",
     "node_groups",
+    "on_first_rank",
     "own_cores",
     "rank",
     "sum_over_ranks",
+    "tensors_from_first_rank",
+    "watching",
     "world_size",
 ]

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gatepool.parallel.collectives import gather_objects
-from gatepool.parallel.world import local_world_size, rank, world_size
+from gatepool.parallel.world import COLLECTIVE_TIMEOUT, local_world_size, rank, world_size
 
 
 @dataclass(frozen=True)
@@ -73,5 +73,7 @@ def node_groups(ranks: int) -> tuple[Group, Group]:
 
 def _own_group(partition: list[list[int]]) -> Group:
     own = next(members for members in partition if rank() in members)
-    handle = dist.new_subgroups_by_enumeration(partition)[0] if 1 < len(own) < world_size() else None
+    handle = None
+    if 1 < len(own) < world_size():
+        handle, _ = dist.new_subgroups_by_enumeration(partition, timeout=COLLECTIVE_TIMEOUT)
     return Group(len(own), own.index(rank()), handle)

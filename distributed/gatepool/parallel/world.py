@@ -1,7 +1,11 @@
 import os
+from datetime import timedelta
 
 import joblib
 import torch.distributed as dist
+
+COLLECTIVE_TIMEOUT = timedelta(days=7)
+"""Ranks may finish a share of `pack` hours apart. Stalls are for the engine's watchdog, which can name the rank."""
 
 
 def rank() -> int:

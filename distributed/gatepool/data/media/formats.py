@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import av
 from PIL.Image import DecompressionBombError
 
-from gatepool.errors import GatepoolError
+from gatepool.errors import DamagedError
 
 VIDEO_SUFFIXES = {
     *(".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov"),
@@ -21,4 +21,4 @@ def reading(origin: object) -> Iterator[None]:
     try:
         yield
     except (av.FFmpegError, OSError, ValueError, EOFError, zipfile.BadZipFile, DecompressionBombError) as error:
-        raise GatepoolError(f"{origin}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
+        raise DamagedError(f"{origin}: cannot be read: {getattr(error, 'strerror', None) or error}") from error

@@ -2,8 +2,8 @@
 
 import io
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from av.codec.hwaccel import HWAccel
@@ -20,23 +20,17 @@ _thread = threading.local()
 
 @dataclass(frozen=True)
 class StoredClip:
-    shard: Path
-    offset: int
-    size: int
-    name: str
+    read: Callable[[], bytes]
     media: MediaSettings
 
     def frames(self, numbers: list[int], gpu: int | None) -> list[Picture]:
         if gpu is not None and not hasattr(_thread, "decoders"):
             _thread.decoders = Decoders(HWAccel("cuda", str(gpu), False, {"primary_ctx": "1"}))
-        with reading(self.name):
-            return list(self._open().frames(numbers, None if gpu is None else _thread.decoders))
+        file = io.BytesIO(self.read())
+        with reading("the video"):
+            return list(Clip(file, self.media).frames(numbers, None if gpu is None else _thread.decoders))
 
     def sound(self, start: int, length: int) -> NDArray[np.int16]:
-        with reading(self.name):
-            return self._open().sound(start + length)[start:]
-
-    def _open(self) -> Clip:
-        with self.shard.open("rb") as file:
-            file.seek(self.offset)
-            return Clip(io.BytesIO(file.read(self.size)), self.media)
+        file = io.BytesIO(self.read())
+        with reading("the sound"):
+            return Clip(file, self.media).sound(start + length)[start:]

@@ -1,7 +1,6 @@
-import math
-import os
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,48 +10,10 @@ from gatepool.batch import Frames
 from gatepool.config import InputConfig
 from gatepool.data.dataset import Split
 from gatepool.data.index import Encoding, Integers
-from gatepool.data.media.jobs import StoredClip
-from gatepool.errors import GatepoolError
+from gatepool.data.readers.files import BatchFiles, Extent
 from gatepool.schema import Modality
 
 Draws = NDArray[np.float64]
-
-
-class ShardFiles:
-    """The shards that one batch touches. Opened for that batch alone, since a split may have thousands."""
-
-    def __init__(self, split: Split, rows: Integers) -> None:
-        self._split, self._rows, self._shards = split, rows, split.index.shards[rows].tolist()
-        self._open: dict[int, int] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for descriptor in self._open.values():
-            os.close(descriptor)
-
-    def read_into(self, sample: int, offset: int, buffer: memoryview) -> None:
-        """Fill `buffer` from the shard of the batch's `sample`-th row. The copy runs without the GIL."""
-        shard = self._shards[sample]
-        if shard not in self._open:
-            self._open[shard] = os.open(self._split.shards[shard], os.O_RDONLY)
-        while (count := os.preadv(self._open[shard], [buffer], offset)) < len(buffer):
-            if not count:
-                raise GatepoolError(f"{self._split.shards[shard]} is cut short at byte {offset:,}")
-            buffer, offset = buffer[count:], offset + count
-
-    def read(self, sample: int, offset: int, size: int) -> NDArray[np.uint8]:
-        data = np.empty(size, np.uint8)
-        self.read_into(sample, offset, data.data)
-        return data
-
-    def clip(self, sample: int, offset: int, size: int, short_side: float = math.inf) -> StoredClip:
-        """A media file, for another process to read and decode."""
-        split, media = self._split, self._split.manifest.media
-        smaller = media.model_copy(update={"short_side": min(short_side, media.short_side)})
-        name = split.describe(self._rows[sample])
-        return StoredClip(split.shards[self._shards[sample]], offset, size, name, smaller)
 
 
 class Reader(ABC):
@@ -73,8 +34,13 @@ class Reader(ABC):
         """About what one unit of a sample's length takes on the device."""
 
     @abstractmethod
-    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Frames:
+    def read(self, files: BatchFiles, rows: Integers, draws: Draws | None) -> Frames:
         """With `draws`, a training batch, whose shape is always the same. Without, the whole of each sample."""
+
+    def extents(self, rows: Integers, draws: Draws | None) -> Iterator[Extent]:
+        """The byte ranges that `read` will ask for, so that an object store can be sent every request at once."""
+        for sample in np.flatnonzero(self.where.lengths[rows]).tolist():
+            yield sample, *self.where.extent(rows[sample])
 
     def decoders(self) -> list[str]:
         """For the log."""

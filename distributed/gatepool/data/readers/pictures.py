@@ -1,6 +1,6 @@
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
-from gatepool.data.readers.base import Draws, Reader, ShardFiles, spread
+from gatepool.data.readers.base import Draws, Reader, spread
 from gatepool.data.readers.dali import MOST_ITEMS, Graph, picture_graph
-from gatepool.data.readers.workers import clip_workers, decoded
-from gatepool.errors import GatepoolError
+from gatepool.data.readers.files import BatchFiles, Extent
+from gatepool.data.readers.workers import start_decoding
 
 _WHOLE_CENTRE = (1, 0.5, 0.5, 0)
 
@@ -40,49 +40,59 @@ class PictureReader(Reader):
     def _graphs(self) -> dict[bool, Graph]:
         return {encoded: picture_graph(self.config.pictures.size, encoded, self.device) for encoded in (True, False)}
 
-    def read(self, files: ShardFiles, rows: Integers, draws: Draws | None) -> Frames:
-        config, stored = self.config.pictures, self.where.lengths[rows].astype(np.int64)
+    def read(self, files: BatchFiles, rows: Integers, draws: Draws | None) -> Frames:
+        config, (frames, picks) = self.config.pictures, self._picks(rows, draws)
         views = np.tile(np.array(_WHOLE_CENTRE, np.float32), (len(rows), 1))
-        frames = max(1, int(stored.max())) if draws is None else min(self.longest, config.frames)
-        picks = np.tile(np.arange(frames), (len(rows), 1))
         if draws is not None:
             views[:, 0] += draws[:, 0] * (config.zoom - 1)
             views[:, 1:3] = draws[:, 1:3]
             views[:, 3] = config.flip & (draws[:, 3] < 0.5)
-            picks = np.where(stored[:, None] > frames, spread(stored, draws[:, -frames:]), picks)
-        lengths = np.minimum(stored, frames)
 
-        shape = (len(rows), frames, config.size, config.size, 3)
-        values = torch.zeros(shape, dtype=torch.uint8, device=self.device)
-        fetched = self._fetch(files, rows, [own[:length] for own, length in zip(picks.tolist(), lengths, strict=True)])
-        for encoded, alike in groupby(fetched, key=lambda frame: frame.data.ndim == 1):
+        values = torch.zeros((len(rows), frames, config.size, config.size, 3), dtype=torch.uint8, device=self.device)
+        for _, alike in groupby(self._fetch(files, rows, picks), key=lambda frame: frame.data.ndim):
             while chunk := list(islice(alike, MOST_ITEMS)):
-                samples, places, _ = zip(*chunk, strict=True)
-                values[list(samples), list(places)] = self._decode(self._graphs[encoded], chunk, views, rows)
-        return Frames(values, self.to_device(lengths))
+                self._decode(chunk, views, files, values)
+        return Frames(values, self.to_device(np.array(list(map(len, picks)), np.int64)))
 
-    def _fetch(self, files: ShardFiles, rows: Integers, picks: list[list[int]]) -> Iterator[_Frame]:
+    def extents(self, rows: Integers, draws: Draws | None) -> Iterator[Extent]:
+        for sample, numbers in enumerate(self._picks(rows, draws)[1]):
+            is_video = self.where.encodings[rows[sample]] == Encoding.CONTAINER
+            for number in [0] if is_video else numbers:
+                yield sample, *self.where.extent(rows[sample], number)
+
+    def _picks(self, rows: Integers, draws: Draws | None) -> tuple[int, list[list[int]]]:
+        """The batch's length, and each sample's frame numbers."""
+        stored = self.where.lengths[rows].astype(np.int64)
+        frames = max(1, int(stored.max())) if draws is None else min(self.longest, self.config.pictures.frames)
+        picks = np.tile(np.arange(frames), (len(rows), 1))
+        if draws is not None:
+            picks = np.where(stored[:, None] > frames, spread(stored, draws[:, -frames:]), picks)
+        return frames, [own[:length] for own, length in zip(picks.tolist(), stored, strict=True)]
+
+    def _fetch(self, files: BatchFiles, rows: Integers, picks: list[list[int]]) -> Iterator[_Frame]:
         config, videos = self.config.pictures, {}
         gpu = self.nvdec_device
         for sample, (row, numbers) in enumerate(zip(rows.tolist(), picks, strict=True)):
             if self.where.encodings[row] == Encoding.CONTAINER:
                 clip = files.clip(sample, *self.where.extent(row), math.ceil(config.size * config.zoom))
-                videos[sample] = clip_workers(gpu is not None).submit(clip.frames, numbers, gpu)
+                videos[sample] = start_decoding(partial(clip.frames, numbers, gpu), nvdec=gpu is not None)
             else:
                 for place, number in enumerate(numbers):
                     yield _Frame(sample, place, files.read(sample, *self.where.extent(row, number)))
         for sample in list(videos):
-            pictures = decoded(videos.pop(sample), self.split.describe(rows[sample]))
-            yield from (_Frame(sample, *frame) for frame in enumerate(pictures))
+            with files.decoding(sample):
+                yield from (_Frame(sample, *frame) for frame in enumerate(videos.pop(sample)()))
 
-    def _decode(self, graph: Graph, frames: list[_Frame], views: NDArray[np.float32], rows: Integers) -> torch.Tensor:
+    def _decode(self, frames: list[_Frame], views: NDArray[np.float32], files: BatchFiles, into: torch.Tensor) -> None:
+        samples, places, pictures = map(list, zip(*frames, strict=True))
         try:
-            return graph.run(pictures=[frame.data for frame in frames], view=views[[frame.sample for frame in frames]])
+            into[samples, places] = self._graphs[pictures[0].ndim == 1].run(pictures=pictures, view=views[samples])
         except (RuntimeError, ValueError) as error:
-            if len(frames) == 1:
-                if "decod" not in str(error).lower():
-                    raise
-                raise GatepoolError(f"{self.split.describe(rows[frames[0].sample])}: damaged picture") from error
-            # DALI does not say which picture it was.
-            half = len(frames) // 2
-            return torch.cat([self._decode(graph, part, views, rows) for part in (frames[:half], frames[half:])])
+            if len(set(samples)) > 1:  # DALI does not say which picture it was.
+                middle = sorted(set(samples))[len(set(samples)) // 2]
+                for early in (True, False):
+                    self._decode([frame for frame in frames if (frame.sample < middle) == early], views, files, into)
+            elif "decod" in str(error).lower():
+                files.condemn(samples[0], "damaged picture")
+            else:
+                raise

@@ -1,10 +1,11 @@
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
 from joblib.externals.loky import ProcessPoolExecutor
 
-from gatepool.errors import GatepoolError
+from gatepool.errors import DamagedError
 from gatepool.parallel import own_cores
 
 _NVDEC_ENGINES = 7  # On an H100.
@@ -13,15 +14,34 @@ T = TypeVar("T")
 
 
 @cache
-def clip_workers(nvdec: bool) -> Executor:
+def _workers(nvdec: bool) -> Executor:
     """Processes for the CPU's decoders, whose Python between packets would hold the training thread's GIL."""
     workers: Executor = ThreadPoolExecutor(_NVDEC_ENGINES) if nvdec else ProcessPoolExecutor(own_cores())
     return workers
 
 
-def decoded(job: Future[T], name: str) -> T:
+def start_decoding(work: Callable[[], T], *, nvdec: bool = False) -> Callable[[], T]:
+    """Call the result to wait for `work`."""
     try:
-        return job.result()
-    except BrokenExecutor as error:
-        clip_workers.cache_clear()
-        raise GatepoolError(f"a decoder crashed or ran out of memory, on {name} or a clip read beside it") from error
+        job = _workers(nvdec).submit(work)
+    except BrokenExecutor:
+        _workers.cache_clear()
+        return start_decoding(work, nvdec=nvdec)
+
+    def result() -> T:
+        try:
+            return job.result()
+        except BrokenExecutor:
+            return _alone(work)
+
+    return result
+
+
+def _alone(work: Callable[[], T]) -> T:
+    """One crash fails every job in the pool, so each is tried again where it can take no other down."""
+    with ProcessPoolExecutor(1) as worker:
+        try:
+            result: T = worker.submit(work).result()
+        except BrokenExecutor:
+            raise DamagedError("it crashes the decoder, or runs it out of memory") from None
+    return result

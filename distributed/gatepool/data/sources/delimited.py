@@ -1,15 +1,15 @@
 import csv
 import io
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from gatepool.errors import GatepoolError
 from gatepool.files import read_text
+from gatepool.storage import Location
 
 _MOST_TITLE_ROWS = 20
 
 
-def read_rows(path: Path, starts_table: Callable[[list[str]], bool]) -> list[tuple[int, list[str]]]:
+def read_rows(path: Location, starts_table: Callable[[list[str]], bool]) -> list[tuple[int, list[str]]]:
     """Line numbers and trimmed cells, from the first row that `starts_table` accepts; [] if there is none.
 
     The delimiter is whichever one reveals that row. Blank rows are dropped.
@@ -25,7 +25,7 @@ def read_rows(path: Path, starts_table: Callable[[list[str]], bool]) -> list[tup
     return []
 
 
-def _numbered_rows(path: Path, lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _numbered_rows(path: Location, lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     # An unclosed quote swallows the rest of the file, and so also the blank line added here.
     rows = csv.reader([*lines[skipped:], "\n"], delimiter=delimiter, skipinitialspace=True)
     first_line = skipped + 1

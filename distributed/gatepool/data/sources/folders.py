@@ -1,29 +1,20 @@
 """A folder for each class: ROOT/CLASS/file, or ROOT/SPLIT/CLASS/file."""
 
 import logging
-import os
-from collections.abc import Collection
-from pathlib import Path
+from pathlib import PurePosixPath
 
 from gatepool.data.classes import clean_label
 from gatepool.data.sources.item import SUFFIXES, FileItem
 from gatepool.data.splits import split_name, usual_split
 from gatepool.errors import GatepoolError, some
+from gatepool.storage import Location, Stamp
 
 log = logging.getLogger(__name__)
 
 
-def list_files(root: Path, suffixes: Collection[str] | None = None) -> list[Path]:
-    """The files below `root`, sorted, without those that operating systems hide there."""
-    found = []
-    for folder, folders, names in os.walk(root, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if suffixes is None or path.suffix.lower() in suffixes)
-
-
-def read_class_folders(root: Path, files: list[Path], split: str | None) -> dict[str, list[FileItem]]:
-    media = [path.relative_to(root) for path in files if path.suffix.lower() in SUFFIXES]
+def read_class_folders(root: Location, files: dict[Location, Stamp], split: str | None) -> dict[str, list[FileItem]]:
+    below = {PurePosixPath(*path.parts[len(root.parts) :]): path for path in files}
+    media = [path for path in below if path.suffix.lower() in SUFFIXES]
     tables = [path for path in files if path.suffix.lower() in (".csv", ".tsv")]
     hint = f"; to use a table, pack {tables[0]}" if tables else ""
     if not media:
@@ -43,12 +34,12 @@ def read_class_folders(root: Path, files: list[Path], split: str | None) -> dict
         folders = path.parent.parts[has_splits:]
         name = (split_name(path.parts[0]) if has_splits else split) or "train"
         if not folders and name == "train":
-            raise GatepoolError(f"{root / path} is in no class folder{hint}")
+            raise GatepoolError(f"{below[path]} is in no class folder{hint}")
         labels = [clean_label(folders[0])] if folders else None
-        splits.setdefault(name, []).append(FileItem(root / path, path.as_posix(), labels))
+        splits.setdefault(name, []).append(FileItem(below[path], files[below[path]], path.as_posix(), labels))
     classes = {label for item in splits.get("train", []) for label in item.labels or []}
     if len(classes) == 1:
         raise GatepoolError(f"{root}: every training file is in the one class folder {classes.pop()!r}{hint}")
-    if others := [path.relative_to(root) for path in files if path.suffix.lower() not in SUFFIXES]:
+    if others := [path for path in below if path.suffix.lower() not in SUFFIXES]:
         log.warning("left out files of other types: %s%s", some(others), hint)
     return splits

@@ -14,6 +14,7 @@ from gatepool.data.media.encoding import as_h264, as_jpeg, as_wav
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.media.image import read_image
 from gatepool.schema import MediaSettings
+from gatepool.storage import Location, Stamp, local_copy
 
 SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES | {".npy", ".npz"}
 
@@ -28,20 +29,21 @@ class Item(Protocol):
     def load(self, media: MediaSettings) -> Sample: ...
 
 
-@dataclass
+@dataclass(slots=True)
 class FileItem:
-    path: Path
+    path: Location
+    stamp: Stamp
     key: str
     labels: list[str] | list[int] | None = None
     group: str | None = None
 
     @property
     def size(self) -> int:
-        return self.path.stat().st_size
+        return self.stamp.size
 
     def load(self, media: MediaSettings) -> Sample:
-        with reading(self.path):
-            sample: Sample = {"__key__": self.key, **_fields(self.path, media)}
+        with local_copy(self.path) as copy, reading(self.path):
+            sample: Sample = {"__key__": self.key, **_fields(copy, media)}
         if self.labels is not None:
             sample["labels.json"] = self.labels
         if self.group:

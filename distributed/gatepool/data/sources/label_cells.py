@@ -1,17 +1,19 @@
 """The cells of a table's label columns to each row's labels."""
 
 import re
-from pathlib import Path
 
 from gatepool.data.classes import clean_label, label_number
 from gatepool.errors import GatepoolError
+from gatepool.storage import Location
 
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no", ""), False)
 
 Row = dict[str, str]
 
 
-def row_labels(table: Path, rows: dict[int, Row], columns: list[str], separator: str | None) -> list[list[str] | None]:
+def row_labels(
+    table: Location, rows: dict[int, Row], columns: list[str], separator: str | None
+) -> list[list[str] | None]:
     """None is an unlabelled row; [] is one to which no class applies."""
     cells = {row[column] for row in rows.values() for column in columns}
     if not any(cells):
@@ -30,7 +32,7 @@ def row_labels(table: Path, rows: dict[int, Row], columns: list[str], separator:
     return [list(dict.fromkeys(labels)) if labels or separator else None for labels in found]
 
 
-def _are_flags(table: Path, rows: dict[int, Row], columns: list[str]) -> bool:
+def _are_flags(table: Location, rows: dict[int, Row], columns: list[str]) -> bool:
     others = [(line, row[c]) for line, row in rows.items() for c in columns if row[c].lower() not in _FLAGS]
     flags = sum(bool(row[column]) for row in rows.values() for column in columns) - len(others)
     if others and flags > 4 * len(others) and not any(label_number(cell) for _, cell in others):
@@ -48,7 +50,7 @@ def _split(cell: str, separator: str | None) -> list[str]:
     return [label for label in map(clean_label, parts) if label]
 
 
-def _refuse_lists(table: Path, cells: set[str]) -> None:
+def _refuse_lists(table: Location, cells: set[str]) -> None:
     # Spaces also occur in names such as "playing piano". They mean a list if the words are numbers, or if
     # a few words make up many different cells.
     words = {word for cell in cells for word in cell.split()}

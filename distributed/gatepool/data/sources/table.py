@@ -2,16 +2,20 @@
 
 import logging
 import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 from gatepool.data.sources.delimited import read_rows
 from gatepool.data.sources.item import FileItem
 from gatepool.data.sources.label_cells import Row, row_labels
 from gatepool.data.splits import split_name
 from gatepool.errors import GatepoolError, some, unknown
+from gatepool.storage import Location, Stamp, is_web, locate, stamps
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +23,7 @@ _TIME_COLUMN = re.compile(r"(.*[ _])?(start|end|stop)([ _].*|time)?")
 
 
 def read_table(
-    table: Path, split: str | None, label_columns: Sequence[str], separator: str | None
+    table: Location, split: str | None, label_columns: Sequence[str], separator: str | None
 ) -> dict[str, list[FileItem]]:
     header, rows = _read(table)
     columns = [name.strip().lower() for name in label_columns or ["label"]]
@@ -33,20 +37,20 @@ def read_table(
     labels = row_labels(table, rows, columns, separator)
     _refuse_segments(table, rows, [name for name in header if _TIME_COLUMN.fullmatch(name) and name not in columns])
 
-    found: dict[Path, tuple[str, FileItem]] = {}
-    missing = []
+    found: dict[Location, tuple[str, FileItem]] = {}
+    files, missing = _find(table.parent, {_key(row["path"]) for row in rows.values()}), []
     for (line, row), own_labels in zip(rows.items(), labels, strict=True):
         for column in ["path"] + ["split"] * ("split" in header and not split):
             if not row[column]:
                 raise GatepoolError(f"{table}, line {line}: the {column} is blank")
-        key = os.path.normpath(row["path"].replace("\\", "/"))
-        path = _find(table.parent, key)
-        if path is None:
+        if (key := _key(row["path"])) not in files:
             missing.append(f"{row['path']} (line {line})")
             continue
         row_split = split_name(row.get("split") or split or "train")
-        item = FileItem(path, unicodedata.normalize("NFC", key), own_labels, row.get("group"))
-        first_split, first = found.setdefault(path.resolve(), (row_split, item))
+        item = FileItem(*files[key], unicodedata.normalize("NFC", key), own_labels, row.get("group"))
+        first_split, first = found.setdefault(
+            item.path.resolve() if isinstance(item.path, Path) else item.path, (row_split, item)
+        )
         if first_split != row_split:
             raise GatepoolError(f"{table}, line {line}: {key} is in both {first_split} and {row_split}")
         if own_labels and first is not item:  # A file may have a row for each of its labels.
@@ -60,7 +64,7 @@ def read_table(
     return splits
 
 
-def _read(table: Path) -> tuple[list[str], dict[int, Row]]:
+def _read(table: Location) -> tuple[list[str], dict[int, Row]]:
     numbered = read_rows(table, lambda cells: "path" in map(str.lower, cells))
     if not numbered:
         raise GatepoolError(f"{table}: found no header row with a column named 'path'")
@@ -80,7 +84,7 @@ def _read(table: Path) -> tuple[list[str], dict[int, Row]]:
     return header, rows
 
 
-def _refuse_segments(table: Path, rows: dict[int, Row], columns: list[str]) -> None:
+def _refuse_segments(table: Location, rows: dict[int, Row], columns: list[str]) -> None:
     spans: dict[str, list[str]] = {}
     for line, row in rows.items() if columns else ():
         span = [row[column] for column in columns]
@@ -90,7 +94,24 @@ def _refuse_segments(table: Path, rows: dict[int, Row], columns: list[str]) -> N
         log.warning("packing whole files, whatever %s say", some(map(repr, columns)))
 
 
-def _find(folder: Path, name: str) -> Path | None:
-    """macOS stores accents decomposed, and spreadsheets compose them."""
-    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-    return next((folder / spelling for spelling in spellings if (folder / spelling).is_file()), None)
+def _key(path: str) -> str:
+    return path if "://" in path else os.path.normpath(path.replace("\\", "/"))
+
+
+def _find(folder: Location, keys: set[str]) -> dict[str, tuple[Location, Stamp]]:
+    found: dict[str, tuple[Location, Stamp]] = {}
+    # macOS stores accents decomposed, and spreadsheets compose them.
+    for spell in (str, partial(unicodedata.normalize, "NFC"), partial(unicodedata.normalize, "NFD")):
+        paths = {key: _beside(folder, spell(key)) for key in keys - found.keys()}
+        present = stamps(paths.values())
+        found |= {key: (path, present[path]) for key, path in paths.items() if path in present}
+    return found
+
+
+def _beside(folder: Location, name: str) -> Location:
+    if "://" in name or name.startswith("/"):
+        return locate(name)
+    if isinstance(folder, Path):
+        return folder / name
+    scheme, _, base = str(folder).partition("://")
+    return locate(f"{scheme}://{posixpath.normpath(f'{base}/{quote(name) if is_web(folder) else name}')}")

@@ -3,7 +3,6 @@
 import struct
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
@@ -16,6 +15,7 @@ from gatepool.data.media.formats import reading
 from gatepool.data.sources.item import Sample, checked_features
 from gatepool.errors import GatepoolError
 from gatepool.schema import MediaSettings
+from gatepool.storage import Location, Stamp, local_copy, read_range
 
 SUFFIXES = (".tfrecord", ".tfrecords")
 _HEADER = struct.Struct("<QI")
@@ -38,23 +38,23 @@ _MESSAGES = {
 
 @dataclass(slots=True)
 class Record:
-    path: Path
+    path: Location
+    version: str
     offset: int
     size: int
 
     def load(self, media: MediaSettings) -> Sample:
+        data = read_range(self.path, self.offset, self.size + _CHECKSUM.size)
         with reading(f"{self.path}, record at byte {self.offset - _HEADER.size:,}"):
-            with self.path.open("rb") as file:
-                file.seek(self.offset)
-                payload, (checksum,) = file.read(self.size), _CHECKSUM.unpack(file.read(_CHECKSUM.size))
-            if masked_crc(payload) != checksum:
+            payload = data[: self.size]
+            if _CHECKSUM.pack(masked_crc(payload)) != data[self.size :]:
                 raise ValueError("its checksum is wrong")
             return parse_example(payload)
 
 
-def list_records(path: Path) -> list[Record]:
-    records, start, end = [], 0, path.stat().st_size
-    with path.open("rb", buffering=0) as file:
+def list_records(path: Location, stamp: Stamp) -> list[Record]:
+    records, start, end = [], 0, stamp.size
+    with local_copy(path) as copy, copy.open("rb", buffering=0) as file:
         while start < end:
             file.seek(start)
             header = file.read(_HEADER.size).ljust(_HEADER.size)
@@ -62,7 +62,7 @@ def list_records(path: Path) -> list[Record]:
             following = start + _HEADER.size + size + _CHECKSUM.size
             if masked_crc(header[:8]) != checksum or following > end:
                 raise GatepoolError(f"{path}: not a TFRecord file, or cut short or damaged at byte {start:,}")
-            records.append(Record(path, start + _HEADER.size, size))
+            records.append(Record(path, stamp.version, start + _HEADER.size, size))
             start = following
     return records
 

@@ -1,0 +1,1 @@
+"""`gatepool doctor`: what this machine or cluster can do, and how to mend what it cannot."""

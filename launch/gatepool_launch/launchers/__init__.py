@@ -1,0 +1,1 @@
+"""`gatepool launch`: one command on many processes, wherever they run."""

@@ -1,0 +1,1 @@
+"""What `launch ray` and `tune` share: a connection to Ray, and ranks as its actors."""
