@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import gatepool
+import gatepool_launch
 from gatepool.config import load_config, parse_overrides, recipes
 from gatepool_launch import display
 from gatepool_launch.launchers.command import add_launchers
-from gatepool_launch.options import Options, Parser, Result, add_command, add_parser, positive
+from gatepool_launch.options import Options, Parser, Result, add_command, add_parser, positive, search_config
 
 
 def parse(arguments: Sequence[str]) -> Options:
@@ -57,6 +58,18 @@ def parse(arguments: Sequence[str]) -> Options:
     add("inputs", nargs="+", metavar="INPUT", help="media files, arrays, TFRecords, tars, or folders of them")
     add("--top", type=positive, default=5, metavar="N", help="labels for each input (default: 5)")
 
+    example = "gated-netvlad data=data out=search --trials 32 train.lr='loguniform(1e-4,1e-2)'"
+    add = command("tune", "search for better settings, or continue a search", example, _tune, display.search)
+    add("recipe", metavar="RECIPE", help="a name from `gatepool recipes`, or a YAML file")
+    add("settings", nargs="*", metavar="KEY=VALUE", help="a value may be a range or a choice; by default, the recipe's")
+    add("--trials", type=positive, metavar="N", help="default: 16, or as many as --hours allows")
+    add("--hours", type=float, help="stop after this long, counted over every sitting")
+    add("--address", metavar="HOST:PORT", help="a Ray cluster's head, or 'auto' (default: start Ray here)")
+
+    add = command("report", "draw a search or a run as one HTML page", "search", _report, display.table)
+    add("folder", metavar="FOLDER", help="a search or a run")
+    add("--out", metavar="FILE", help="default: report.html in that folder")
+
     example = "train gated-netvlad data=data train.batch=64"
     add = command("bench", "measure throughput on this machine", example, _bench, display.benchmark)
     add("part", choices=["kernels", "data", "step", "train"])
@@ -100,6 +113,15 @@ def _inspect(options: Options) -> Result:
 def _train(options: Options) -> Result:
     config = load_config(options.recipe, parse_overrides(options.settings))
     return gatepool.train(config)
+
+
+def _tune(options: Options) -> Result:
+    config = search_config(options)
+    return gatepool_launch.tune(config, address=options.address)
+
+
+def _report(options: Options) -> Result:
+    return gatepool_launch.report(options.folder, options.out)
 
 
 def _evaluate(options: Options) -> Result:

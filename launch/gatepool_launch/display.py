@@ -48,6 +48,18 @@ def recipes(result: Result) -> str:
     return table(result["summaries"])
 
 
+def search(result: Result) -> str:
+    best = result["best"]
+    rows = [["trial", "status", result["metric"], *best["params"]]]
+    for trial in result["trials"][:10]:
+        score = "" if trial["score"] is None else f"{trial['score']:.4f}"
+        rows.append([str(trial["number"]), trial["status"], score, *map(str, trial["params"].values())])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    files = {"best run": best["run"], "best recipe": best["recipe"], "every trial": result["leaderboard"]}
+    return "\n".join([*lines, "", table(files)])
+
+
 def doctor(result: Result) -> str:
     width, lines = max(len(check["name"]) for check in result["checks"]), []
     for check in result["checks"]:

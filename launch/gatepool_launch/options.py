@@ -4,6 +4,9 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from gatepool.config import Config, parse_overrides
+from gatepool.config.space import load_search
+
 Options = argparse.Namespace
 Result = dict[str, Any]
 
@@ -33,6 +36,11 @@ def add_command(
     sub.add_argument("--json", action="store_true", help="print one JSON object")
     sub.set_defaults(run=run, show=show, launches=False)
     return sub
+
+
+def search_config(options: Options) -> Config:
+    budget = {f"tune.{name}": value for name in ("trials", "hours") if (value := getattr(options, name)) is not None}
+    return load_search(options.recipe, parse_overrides(options.settings) | budget)
 
 
 def whole(text: str) -> int:

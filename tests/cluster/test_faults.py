@@ -13,7 +13,6 @@ import psutil
 import pytest
 import torch
 
-import gatepool
 from gatepool.environment import STORE_VARIABLE
 from gatepool.parallel import rank
 from gatepool.tasks.classification import Classification
@@ -60,7 +59,6 @@ def test_twenty_kills_change_nothing(features, tmp_path):
     def half_written():
         return [path for path in out.glob("checkpoints/*") if not (path / "checkpoint.json").exists()]
 
-    gatepool.inspect(features)  # A forked rank would wait for its indexing workers at its end.
     assert finish(start_ranks(features, tmp_path / "whole", 0)) == [0, 0]
     chance, out, during_a_save = random.Random(0), tmp_path / "killed", 0
     for sitting, step in enumerate(sorted(chance.sample(range(STEPS - 20), 20))):

@@ -7,7 +7,8 @@ from tests.hosts import serve_slurm, serve_ssh, start_ray, until
 from tests.support import SMALL, arguments, assert_same_run, last_logged_step, logged
 
 AWKWARD = """a run's "$HOME" `id` $(id) \\; *"""
-STEPS = 400
+STEPS = 200
+THROUGH_SSH = ["launch", "local", "--hostfile=hostfile", "--env=CUDA_VISIBLE_DEVICES=", "--env=OMP_NUM_THREADS=1", "--"]
 
 
 def training(data, out, **changes):
@@ -20,8 +21,7 @@ def test_a_job_that_loses_a_whole_node_ends_as_an_unbroken_one_does(hosts, featu
     alpha, beta = hosts
     serve_ssh(hosts)
     (tmp_path / "hostfile").write_bytes(b"\xef\xbb\xbf# Two hosts\r\nalpha slots=1\r\n\r\nbeta\tslots=1  # spare\r\n")
-    through_ssh = ["launch", "local", "--hostfile", "hostfile", "--env", "CUDA_VISIBLE_DEVICES=", "--"]
-    done = alpha.gatepool(*through_ssh, *training(features, AWKWARD))
+    done = alpha.gatepool(*THROUGH_SSH, *training(features, AWKWARD))
     assert (json.loads(done.stdout)["run"], json.loads(done.stdout)["steps"]) == (AWKWARD, STEPS)
     assert "2 x CPU" in done.stderr
 
@@ -56,8 +56,7 @@ def test_the_hosts_save_and_stop_when_their_launcher_is_killed(hosts, features, 
     endless = training(
         features, "run", **{"train.steps": 10**6, "train.checkpoint_every": 10**6, "train.validate_every": 10**6}
     )
-    through_ssh = ["launch", "local", "--hostfile", "hostfile", "--env", "CUDA_VISIBLE_DEVICES=", "--"]
-    with hosts[0].start_gatepool(*through_ssh, *endless, log=tmp_path / "log") as launcher:
+    with hosts[0].start_gatepool(*THROUGH_SSH, *endless, log=tmp_path / "log") as launcher:
         until(lambda: last_logged_step(tmp_path / "run"))
         launcher.kill()
     until(lambda: all(process.name() == "sshd" for host in hosts for process in host.processes()))

@@ -26,9 +26,17 @@ def recipes() -> dict[str, str]:
 
 
 def load_config(recipe: str | Path, overrides: Mapping[str, Any]) -> Config:
-    tree = _read_recipe(str(recipe), Path(), ())
+    tree = read_recipe(recipe)
     for key, value in overrides.items():
-        _assign(tree, key, str(value) if isinstance(value, Path) else value)
+        assign(tree, key, value)
+    return validated_config(tree)
+
+
+def read_recipe(recipe: str | Path) -> dict[str, Any]:
+    return _read_recipe(str(recipe), Path(), ())
+
+
+def validated_config(tree: dict[str, Any]) -> Config:
     config = _validated(Config, tree, "")
     for number, changes in enumerate(config.stages):
         _validated(TrainConfig, changes, f"stages.{number}.")
@@ -41,17 +49,32 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not (key and equals and text):
             raise GatepoolError(f"{argument!r} is not a setting: write key=value, as in train.lr=3e-4")
-        overrides[key] = text if key in _PATH_KEYS else _parse_yaml(text, key)
+        overrides[key] = text if key in _PATH_KEYS else parse_yaml(text, key)
     return overrides
 
 
-def to_yaml(config: Config) -> str:
+def to_yaml(config: Config, without: Iterable[str] = ()) -> str:
+    """A recipe for `train`."""
     yaml, text = YAML(), io.StringIO()
-    yaml.dump(config.model_dump(mode="json"), text)
+    yaml.dump(config.model_dump(mode="json", exclude={"tune", *without}), text)
     return text.getvalue()
 
 
-def _parse_yaml(text: str, origin: object) -> Any:
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return flat
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
+    """By dotted key, as text for a message."""
+    before, after = flatten(old), flatten(new)
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    return {key: f"{key} {before.get(key)} -> {after.get(key)}" for key in changed}
+
+
+def parse_yaml(text: str, origin: object) -> Any:
     if text.startswith("*"):  # A glob; YAML would take it for an alias.
         return text
     try:
@@ -70,28 +93,28 @@ def _read_recipe(name: str, folder: Path, descendants: tuple[Path, ...]) -> dict
         raise unknown("recipe", name, recipes())
     if path in descendants:
         raise GatepoolError(f"{path} is its own base")
-    own = _parse_yaml(read_text(path), path)
+    own = parse_yaml(read_text(path), path)
     if not isinstance(own, dict):
         raise GatepoolError(f"{path}: a recipe is a YAML mapping of settings")
     base = own.pop("base", None)
     tree = _read_recipe(str(base), path.parent, (*descendants, path)) if base else {}
     for key, value in own.items():
-        _assign(tree, str(key), value)
+        assign(tree, str(key), value)
     return tree
 
 
-def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
+def assign(tree: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key. A mapping is merged into what is there."""
     if isinstance(value, dict):
         for name, inner in value.items():
-            _assign(tree, f"{key}.{name}", inner)
+            assign(tree, f"{key}.{name}", inner)
         return
     *parents, leaf = key.split(".")
     node: Any = tree
     try:
         for part in parents:
             node = node[int(part)] if isinstance(node, list) else node.setdefault(part, {})
-        node[int(leaf) if isinstance(node, list) else leaf] = value
+        node[int(leaf) if isinstance(node, list) else leaf] = str(value) if isinstance(value, Path) else value
     except (AttributeError, IndexError, TypeError, ValueError):
         raise GatepoolError(f"cannot set {key!r}: {'.'.join(parents)!r} has no such part") from None
 

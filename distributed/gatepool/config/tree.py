@@ -139,6 +139,30 @@ class TrainConfig(Section):
         return self.batch // parts
 
 
+class TuneConfig(Section):
+    space: dict[str, Any] = {}
+    trials: PositiveInt | None = None
+    hours: PositiveFloat | None = None
+    searcher: Literal["optuna", "random"] = "optuna"
+    scheduler: Literal["asha", "pbt", "none"] = "asha"
+    rungs: int = Field(9, ge=1, le=1000)
+    grace: int = Field(1, ge=1, le=1000)
+    reduction: float = Field(3, gt=1)
+    keep: PositiveInt = 3
+
+    gpus: NonNegativeFloat | None = None
+    ranks: PositiveInt | None = None
+    cpus: PositiveFloat | None = None
+    concurrent: PositiveInt | None = None
+
+    @property
+    def trial_ranks(self) -> int:
+        ranks = self.ranks or max(1, int(self.gpus or 1))
+        if self.gpus and self.gpus != ranks and (ranks > 1 or self.gpus > 1):
+            raise GatepoolError(f"tune.gpus={self.gpus:g}: a trial takes part of one GPU, or a whole one for each rank")
+        return ranks
+
+
 class Config(Section):
     data: str
     out: str
@@ -154,6 +178,7 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     stages: list[dict[str, Any]] = []
+    tune: TuneConfig = TuneConfig()
 
     def stage_settings(self) -> list[TrainConfig]:
         """`train`, as each stage changes it."""

@@ -17,14 +17,16 @@ from gatepool.data.classes import assign_ids
 from gatepool.data.manifest import MANIFEST, STAGING, Manifest
 from gatepool.data.scan import scan_shard
 from gatepool.data.splits import splits_of_shards
-from gatepool.data.writing import add_split, in_parallel, labels_in, write_tar
+from gatepool.data.writing import add_split, labels_in, write_tar
 from gatepool.errors import GatepoolError, some
 from gatepool.locks import locked
 from gatepool.storage import Location, Stamp, is_web, local_copy, locate, names_in, remove, stamp, stamps, walk
+from gatepool.workers import in_parallel
 
 PIPE = "pipe:"
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 TAR_ENDINGS = (".tar", *_COMPRESSED)
+_WORTH_WORKERS_BYTES = 2**24
 
 
 def cache_folder() -> Path:
@@ -114,7 +116,8 @@ def _build(folder: Location, sources: dict[str, str]) -> None:
             _copy(source, Path(str(folder), f"{number:06d}.tar")) if _needs_copy(source) else locate(source)
             for number, source in enumerate(sources)
         ]
-        scans = list(in_parallel(partial(scan_shard, media=manifest.media), paths, "index"))
+        is_small = sum(each.size for each in stamps(paths).values()) < _WORTH_WORKERS_BYTES
+        scans = list(in_parallel(partial(scan_shard, media=manifest.media), paths, "index", 1 if is_small else None))
         for split in sorted(set(sources.values()), key=lambda name: (name != "train", name)):
             own = [scan for scan, name in zip(scans, sources.values(), strict=True) if name == split]
             if labels_in(own) == {"-1"}:  # How test sets often say that their labels are withheld.

@@ -34,6 +34,7 @@ class Encoding(IntEnum):
     CONTAINER = 7  # A video or audio file as it came.
 
 
+_ROWS_AT_ONCE = 2**18
 FAULT = "fault"
 SAMPLE_COLUMNS = {"key": pa.large_string(), "group": pa.uint64(), "labels": pa.large_list(pa.string())}
 MODALITY_COLUMNS = {
@@ -110,7 +111,11 @@ class Index:
         return labels
 
     def class_counts(self, rows: Integers, classes: int) -> Integers:
-        return np.bincount(self._columns["labels"].take(rows).flatten().to_numpy(), minlength=classes)
+        counts = np.zeros(classes, np.int64)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            labels = self._columns["labels"].take(rows[start : start + _ROWS_AT_ONCE]).flatten()
+            counts += np.bincount(labels.to_numpy(), minlength=classes)
+        return counts
 
 
 def write_index(path: Location, tables: list[pa.Table], class_ids: dict[str, int]) -> str:

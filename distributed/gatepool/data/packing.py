@@ -14,7 +14,7 @@ from gatepool.data.sources.item import FileItem, Item
 from gatepool.data.sources.listing import list_source
 from gatepool.data.splits import split_name
 from gatepool.data.staging import Staging, pack_shard, read_receipt, staging
-from gatepool.data.writing import SHARD_BYTES, ShardJob, add_split, in_parallel, index_name, labels_in, plan_shards
+from gatepool.data.writing import SHARD_BYTES, ShardJob, add_split, index_name, labels_in, plan_shards
 from gatepool.errors import GatepoolError
 from gatepool.parallel import (
     beat,
@@ -28,6 +28,7 @@ from gatepool.parallel import (
 )
 from gatepool.schema import MediaSettings
 from gatepool.storage import Location, locate, stamp
+from gatepool.workers import in_parallel
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def pack(
     workers: int | None = None,
 ) -> Manifest:
     """Write `source` into the dataset `out`, or add its splits to it. The ranks of a launcher share the shards."""
-    # Absolute, because workers are reused and may have been started in another folder.
+    # Absolute, so that a shard's receipt holds from any folder.
     folder, labels = locate(out).absolute(), [labels] if isinstance(labels, str) else labels
     plan: Plan = {}
     left: list[ShardJob] = []

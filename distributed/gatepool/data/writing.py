@@ -2,13 +2,11 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import quote
 
-import joblib
 import pyarrow.compute as pc
 
 from gatepool.data.index import FAULT, write_index
@@ -16,7 +14,6 @@ from gatepool.data.manifest import Manifest, Shard, SplitEntry, merge_modality
 from gatepool.data.scan import Scan, scan_tar
 from gatepool.data.sources.item import Item, Sample
 from gatepool.errors import DamagedError, GatepoolError
-from gatepool.progress import progress_bar
 from gatepool.schema import MediaSettings
 from gatepool.storage import Location, replacing
 
@@ -24,24 +21,12 @@ SHARD_BYTES = 256 * 2**20
 # Small datasets get small shards, since a shard is also the unit of parallel work.
 _SHARDS_WANTED, _LEAST_SAMPLES = 64, 16
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True)
 class ShardJob:
     path: Location
     items: Sequence[Item]
     media: MediaSettings
-
-
-def in_parallel(
-    work: Callable[[Job], Result], jobs: Sequence[Job], title: str, workers: int | None = None
-) -> Iterator[Result]:
-    """`work` on each job, in processes, in order."""
-    pool = joblib.Parallel(max(1, min(len(jobs), workers or joblib.cpu_count())), return_as="generator")
-    results = pool(map(joblib.delayed(work), jobs))
-    return iter(progress_bar(title, len(jobs), iterable=results, unit="shard", disable=len(jobs) < 2))
 
 
 def plan_shards(folder: Location, split: str, items: Sequence[Item], media: MediaSettings) -> list[ShardJob]:

@@ -15,7 +15,7 @@ from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from gatepool.data.sources import yt8m
 from gatepool.data.sources.item import FileItem, Item
-from gatepool.data.writing import add_split, in_parallel, labels_in, plan_shards, write_shard
+from gatepool.data.writing import add_split, labels_in, plan_shards, write_shard
 from gatepool.engine.run import Run
 from gatepool.engine.runtime import chosen_kernels
 from gatepool.engine.scoring import best_task, score_split
@@ -23,6 +23,7 @@ from gatepool.errors import GatepoolError, some
 from gatepool.parallel import join_ranks, local_device, watching
 from gatepool.schema import Classes, MediaSettings, Schema
 from gatepool.storage import Location, Stamp, locate, names_in, stamp, walk
+from gatepool.workers import in_parallel
 
 # Of a folder, only the files that give a modality of the model are taken.
 _SOURCES = {"video": VIDEO_SUFFIXES, "audio": VIDEO_SUFFIXES | AUDIO_SUFFIXES, "image": IMAGE_SUFFIXES}

@@ -1,10 +1,10 @@
 """A run folder: what was trained, on what, and with which settings."""
 
 from importlib import import_module
-from typing import Any
 
 from gatepool import __version__
 from gatepool.config import Config, to_yaml
+from gatepool.config.loading import differences
 from gatepool.errors import GatepoolError, some
 from gatepool.files import Document, write_text
 from gatepool.schema import Schema
@@ -14,7 +14,7 @@ RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.yaml", "metrics.jsonl"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
 _LIBRARIES = ("torch", "triton", "deepspeed", "webdataset", "nvidia.dali", "av")
 # A resumed run may change these, and `train.*` but for its metric and what it trains.
-_FREE = ("data", "out", "kernels", "eval_batch", "max_corrupt", "stall_seconds", "input.cache_gb", "stages", "train.")
+_FREE = ("kernels", "eval_batch", "max_corrupt", "stall_seconds", "input.cache_gb", "stages", "train.")
 _FIXED = ("train.metric", "train.trainable")
 
 
@@ -31,7 +31,6 @@ class Run(Document):
         return cls.read(folder / RUN_FILE)
 
     def store(self, folder: Location) -> None:
-        self.versions = library_versions()
         self.write(folder / RUN_FILE)
         write_text(folder / CONFIG_FILE, to_yaml(self.config))
 
@@ -45,14 +44,10 @@ class Run(Document):
         if stage >= len(config.stage_settings()):
             raise GatepoolError(f"{config.out} has reached stage {stage + 1}, which these settings lack")
         before, after = (
-            _flat(each.model_dump() | {"train": each.stage_settings()[stage].model_dump()})
+            each.model_dump(exclude={"data", "out", "tune"}) | {"train": each.stage_settings()[stage].model_dump()}
             for each in (self.config, config)
         )
-        changed = {
-            key: f"{key} {before.get(key)} -> {after.get(key)}"
-            for key in before | after
-            if before.get(key) != after.get(key) and key not in ("data", "out")
-        }
+        changed = differences(before, after)
         if fixed := [text for key, text in changed.items() if key in _FIXED or not key.startswith(_FREE)]:
             raise GatepoolError(f"{config.out} cannot continue with {some(fixed)}: choose a new out=")
         return list(changed.values())
@@ -68,10 +63,3 @@ def refuse_foreign_files(folder: Location) -> None:
     present = set(names_in(folder))
     if RUN_FILE not in present and (ours := present & {CONFIG_FILE, METRICS_FILE, CHECKPOINTS, TENSORBOARD}):
         raise GatepoolError(f"{folder} is not a run, and training would overwrite its {min(ours)}")
-
-
-def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
-    return flat

@@ -1,7 +1,7 @@
 import math
 from dataclasses import dataclass
 
-from gatepool.config import TrainConfig
+from gatepool.config import Config, TrainConfig
 from gatepool.engine.progress import Progress
 
 
@@ -39,3 +39,9 @@ class Schedule:
         if self.settings.validate_every:
             return progress.stage_step % self.settings.validate_every == 0
         return progress.positions["data"] % (self.settings.validate_samples or self.samples) < self.settings.batch
+
+
+def is_finished(config: Config, samples: int, progress: Progress) -> bool:
+    stages = config.stage_settings()
+    is_last = progress.stage == len(stages) - 1
+    return is_last and not Schedule(stages[-1], samples).steps_left(progress) and not progress.owes_validation

@@ -17,7 +17,7 @@ from gatepool.engine.profiling import tracing
 from gatepool.engine.progress import Best, Progress
 from gatepool.engine.reporting import Tally
 from gatepool.engine.saver import Saver
-from gatepool.engine.schedule import Schedule
+from gatepool.engine.schedule import Schedule, is_finished
 from gatepool.engine.scoring import measure, task_with
 from gatepool.engine.signals import StopPoll
 from gatepool.engine.stepper import Stepper
@@ -52,6 +52,10 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.progress = self.resumed.progress
+
+    @property
+    def is_finished(self) -> bool:
+        return is_finished(self.config, len(self.training.split), self.progress)
 
     def rounds(self) -> Rounds:
         """Finish each stage in turn, pausing after each validation."""

@@ -13,10 +13,10 @@ from gatepool.engine.checkpoint import Checkpoints
 from gatepool.engine.monitor import Monitor
 from gatepool.engine.preflight import check_model, plan_run
 from gatepool.engine.progress import Progress
-from gatepool.engine.run import Run
+from gatepool.engine.run import Run, library_versions
 from gatepool.engine.runtime import chosen_kernels, repeatable
 from gatepool.engine.saver import Saver
-from gatepool.engine.schedule import Schedule
+from gatepool.engine.schedule import Schedule, is_finished
 from gatepool.engine.signals import noting_signals
 from gatepool.engine.trainer import Resumed, Trainer
 from gatepool.errors import GatepoolError, some
@@ -43,7 +43,7 @@ def train(recipe: str | Path | Config, settings: Mapping[str, Any] | None = None
 
 
 @contextmanager
-def opened(config: Config) -> Iterator[Trainer]:
+def opened(config: Config, *, wait: bool = False) -> Iterator[Trainer]:
     """The trainer of a run that this job alone may write, at its newest whole checkpoint."""
     run, training, validation = plan_run(config)
     device, out = local_device(), locate(run.config.out)
@@ -54,7 +54,7 @@ def opened(config: Config) -> Iterator[Trainer]:
     def take_over() -> tuple[Run, Progress]:
         nonlocal checkpoints
         beat("opening the run")
-        checkpoints = Checkpoints(out, stack.enter_context(locked(out)))
+        checkpoints = Checkpoints(out, stack.enter_context(locked(out, wait=wait)))
         return _resume(run, checkpoints, resumed), resumed.progress
 
     with watching(config.stall_seconds), chosen_kernels(config, device), repeatable(), ExitStack() as stack:
@@ -78,15 +78,15 @@ def _resume(run: Run, checkpoints: Checkpoints, resumed: Resumed) -> Run:
         # A split added since then may have brought new classes.
         run = run.model_copy(update={"data_schema": stored.data_schema})
         _announce(run, resumed.progress, changes)
+    run.versions = library_versions()
     run.store(out)
     checkpoints.discard_after(resumed.progress.step)
     return run
 
 
 def _announce(run: Run, progress: Progress, changes: list[str]) -> None:
-    out, stages = run.config.out, run.config.stage_settings()
-    last = Schedule(stages[-1], run.data_schema.samples)
-    if progress.stage < len(stages) - 1 or last.steps_left(progress) or progress.owes_validation:
+    out, last = run.config.out, Schedule(run.config.stage_settings()[-1], run.data_schema.samples)
+    if not is_finished(run.config, run.data_schema.samples, progress):
         log.info("continuing %s from step %d%s", out, progress.step, f", with {some(changes, 9)}" * bool(changes))
         return
     limit = "patience" if last.stopped_early(progress) else "steps" if last.settings.steps else "epochs"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gatepool.config import TrainConfig
 from gatepool.engine.checkpoint import Tensors
-from gatepool.parallel import rank, sum_over_ranks, world_size
+from gatepool.parallel import node_groups, rank, sum_over_ranks, world_size
 
 
 class ZeroPiece:
@@ -115,6 +115,14 @@ class Engine:
             return 0, holder, slice(0, 0)
         place = mapping.hp_fragment_address
         return mapping.lp_fragment_address.start, holder, slice(place.start, place.start + place.numel)
+
+
+def leave_ranks() -> None:
+    """End the process group, and all that remembers it, so that this process can join another."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+    deepspeed.comm.comm.cdb = deepspeed.utils.groups._WORLD_GROUP = None
+    node_groups.cache_clear()
 
 
 def _deepspeed_config(settings: TrainConfig, bf16: bool, parameters: int) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class _Watchdog:
     def run(self) -> None:
         told, total, quiet = _pulse.beats, 0, 0
         while not self._done.wait(self._interval):
-            silence = threading.Timer(self._seconds, self._abort, ["the host that the ranks met at does not answer"])
+            silence = threading.Timer(self._seconds, self._abort, ["rank 0's host does not answer"])
             silence.daemon = True
             silence.start()
             try:
@@ -75,7 +75,7 @@ class _Watchdog:
                     self._abort(self._roll_call())
             except dist.DistError:  # The store ends with its host, which may simply have finished first.
                 if not self._done.wait(self._seconds):
-                    self._abort("the host that the ranks met at has gone")
+                    self._abort("rank 0's host has gone")
             finally:
                 silence.cancel()
 

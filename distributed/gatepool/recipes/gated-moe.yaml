@@ -11,3 +11,11 @@ train:
   lr: 3e-3
   weight_decay: 1
   warmup: 0.03
+tune:
+  space:
+    train.lr: loguniform(5e-4, 2e-2)
+    train.weight_decay: loguniform(0.1, 10)
+    model.pooled_dropout: uniform(0, 0.6)
+    model.dropout: uniform(0.1, 0.8)
+    model.hidden: choice(512, 1024, 2048)
+    model.class_gate: choice(true, false)

@@ -21,3 +21,9 @@ train:
   checkpoint_every: 10_000
   log_every: 100
 eval_batch: 256
+tune:
+  space:
+    train.lr: loguniform(5e-5, 3e-3)
+    train.decay: uniform(0.5, 0.95)
+    train.penalty: loguniform(1e-8, 1e-5)
+    model.pooled_dropout: uniform(0, 0.5)

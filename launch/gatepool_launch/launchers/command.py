@@ -13,7 +13,7 @@ from gatepool.config import Config, load_config, parse_overrides
 from gatepool_launch import display
 from gatepool_launch.launchers import hostfile, kubernetes, local, slurm, torchrun
 from gatepool_launch.launchers.job import Job
-from gatepool_launch.options import Options, Result, add_command, positive, whole
+from gatepool_launch.options import Options, Result, add_command, positive, search_config, whole
 
 _LAUNCHABLE = ("train", "eval", "predict", "bench", "pack", "doctor")
 _TRAIN = "-- train gated-netvlad data=data out=run"
@@ -87,6 +87,8 @@ def _job(options: Options, procs: int, ranks: int | None = None) -> tuple[Job, O
         words.insert(1, "--json")
     options.json |= inner.json
     job = Job(words, options.nodes, procs, dict(options.env), getattr(options, "restarts", 0))
+    if words[0] == "tune":
+        return job, inner, search_config(inner)
     if words[0] != "train":
         return job, inner, None
     config = load_config(inner.recipe, parse_overrides(inner.settings))
@@ -137,10 +139,21 @@ def _slurm(options: Options) -> Result:
     if options.dry_run:
         return {"would_run": script}
     if config and not options.unchecked:
-        from gatepool.engine.preflight import check_job
-
-        check_job(config, job.ranks)
+        _check_fully(job, config, options.gpus)
     return slurm.submit(script, options.name)
+
+
+def _check_fully(job: Job, config: Config, gpus: bool) -> None:
+    """With the data and the model too, since a job may wait for hours before it could say what is wrong."""
+    from gatepool.engine.preflight import check_job
+    from gatepool_launch.tuning.search import plan_search
+
+    if job.command[0] == "train":
+        check_job(config, job.ranks)
+    elif config.tune.trial_ranks > job.ranks or (config.tune.gpus and not gpus):
+        raise GatepoolError(f"a trial cannot fit {job.nodes} nodes of {job.procs} {'GPUs' if gpus else 'processes'}")
+    else:
+        plan_search(config)
 
 
 def _kubernetes(options: Options) -> Result:
@@ -157,7 +170,7 @@ def _ray(options: Options) -> Result:
         return {"would_run": f"{where}\n{shlex.join(job.program('python'))}"}
     from gatepool_launch.rays.cluster import ray_cluster
 
-    with ray_cluster(options.address):
+    with ray_cluster(options.address, worker_logs=True):
         from gatepool_launch.launchers.ray_job import launch_on_ray
 
         raise SystemExit(launch_on_ray(job, options.cpus, options.gpus))

@@ -14,7 +14,7 @@ from gatepool import GatepoolError
 from gatepool_launch.launchers.job import Job
 from gatepool_launch.launchers.processes import Process, first_failure, forwarding_signals, start
 from gatepool_launch.rays.cluster import node_resources
-from gatepool_launch.rays.ranks import Rank, RankGroup, check_fit
+from gatepool_launch.rays.ranks import Rank, RankGroup, room_for
 
 
 class _Runner(Rank):
@@ -36,7 +36,7 @@ def launch_on_ray(job: Job, cpus: int | None, gpus: bool) -> int:
     shares = [int(node.get("CPU", 0) // node["GPU"]) for node in node_resources() if gpus and node.get("GPU")]
     needs = {"CPU": float(cpus or min(shares, default=1))} | ({"GPU": 1.0} if gpus else {})
     bundle = {name: amount * job.procs for name, amount in needs.items()}
-    check_fit(bundle, job.nodes, "the job", apart=True)
+    room_for(bundle, job.nodes, "the job", apart=True)
 
     group = placement_group([bundle] * job.nodes, strategy="STRICT_SPREAD")
     try:

@@ -31,7 +31,7 @@ def torchrun_arguments(job: Job, master: str, route: Route | None = None) -> lis
         "--rdzv-backend=c10d",
         f"--rdzv-endpoint={host}:{port}",
         f"--rdzv-conf={settings}" + (f",is_host={int(route.is_local)}" if route else ""),
-        *([f"--local-addr={host if route.is_local else route.address}"] if route else []),
+        *([f"--local-addr={host if route.interface == 'lo' else route.address}"] if route else []),
         f"--signals-to-handle={','.join(signals)}",
         "--no-python",
         *job.program(),

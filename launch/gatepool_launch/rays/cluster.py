@@ -18,7 +18,7 @@ _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def ray_cluster(address: str | None, own_address: str | None = None) -> Iterator[str]:
+def ray_cluster(address: str | None, own_address: str | None = None, *, worker_logs: bool = False) -> Iterator[str]:
     """Without `address`, start Ray here: on loopback alone, or at `own_address` for other nodes to join.
 
     Yields where the cluster can be reached. Ray reads its settings as it is imported, so import it in here.
@@ -34,7 +34,7 @@ def ray_cluster(address: str | None, own_address: str | None = None) -> Iterator
     if ray.is_initialized():
         yield ray.get_runtime_context().gcs_address
         return
-    options: dict[str, Any] = {"logging_level": logging.ERROR}
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": worker_logs}
     if not address:
         if was_imported:
             ray._private.ray_constants.ENABLE_RAY_CLUSTER = own_address is not None

@@ -42,13 +42,14 @@ class Rank:
             return {"MASTER_ADDR": address, "MASTER_PORT": str(free.getsockname()[1])}
 
 
-def check_fit(needs: Resources, count: int, what: str, *, apart: bool = False) -> None:
-    """Refuse `count` bundles that the cluster could never hold, since Ray would wait for them for ever."""
+def room_for(needs: Resources, count: int, what: str, *, apart: bool = False) -> int:
+    """How many such bundles the cluster holds. Fewer than `count` is refused, since Ray would wait for ever."""
     nodes = node_resources()
     room = [int(min(node.get(name, 0) / amount for name, amount in needs.items() if amount) + 1e-6) for node in nodes]
     if sum(min(each, 1) if apart else each for each in room) < count:
         sizes = [_describe({name: node.get(name, 0) for name in needs}) for node in nodes]
         raise GatepoolError(f"{what} needs {count} x ({_describe(needs)}), but the nodes have {some(sizes, 4)}")
+    return sum(room)
 
 
 def _describe(resources: Resources) -> str:
@@ -73,7 +74,7 @@ class RankGroup:
         places = ray.get([actor.place.remote() for actor in actors])
         order = sorted(range(len(actors)), key=lambda number: places[number])
         self.actors, self._places = [actors[n] for n in order], [places[n] for n in order]
-        self._threads = str(max(1, int(needs["CPU"])))
+        self._cores = max(1, int(needs["CPU"]))
 
     def environments(self) -> list[dict[str, str]]:
         """What each rank needs to join a new process group."""
@@ -86,7 +87,8 @@ class RankGroup:
                 "WORLD_SIZE": str(len(nodes)),
                 "LOCAL_RANK": str(rank - nodes.index(node)),
                 "LOCAL_WORLD_SIZE": str(nodes.count(node)),
-                "OMP_NUM_THREADS": self._threads,
+                "OMP_NUM_THREADS": str(self._cores),
+                "LOKY_MAX_CPU_COUNT": str(self._cores * nodes.count(node)),  # What readers and decoders divide.
                 # NCCL uses the links between a node's GPUs only if each rank sees them all.
                 "CUDA_VISIBLE_DEVICES": ",".join(gpu for at, gpus in self._places if at == node for gpu in gpus),
             }

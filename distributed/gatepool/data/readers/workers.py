@@ -3,10 +3,9 @@ from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-from joblib.externals.loky import ProcessPoolExecutor
-
 from gatepool.errors import DamagedError
 from gatepool.parallel import own_cores
+from gatepool.workers import process_pool
 
 _NVDEC_ENGINES = 7  # On an H100.
 
@@ -16,7 +15,7 @@ T = TypeVar("T")
 @cache
 def _workers(nvdec: bool) -> Executor:
     """Processes for the CPU's decoders, whose Python between packets would hold the training thread's GIL."""
-    workers: Executor = ThreadPoolExecutor(_NVDEC_ENGINES) if nvdec else ProcessPoolExecutor(own_cores())
+    workers: Executor = ThreadPoolExecutor(_NVDEC_ENGINES) if nvdec else process_pool(own_cores())
     return workers
 
 
@@ -39,7 +38,7 @@ def start_decoding(work: Callable[[], T], *, nvdec: bool = False) -> Callable[[]
 
 def _alone(work: Callable[[], T]) -> T:
     """One crash fails every job in the pool, so each is tried again where it can take no other down."""
-    with ProcessPoolExecutor(1) as worker:
+    with process_pool(1) as worker:
         try:
             result: T = worker.submit(work).result()
         except BrokenExecutor:

@@ -1,0 +1,1 @@
+"""`gatepool report`: one HTML page that needs no other file."""

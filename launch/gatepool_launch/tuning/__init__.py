@@ -1,0 +1,1 @@
+"""`gatepool tune`: a search whose trials are ordinary runs, placed and stopped by Ray Tune."""

@@ -1,0 +1,65 @@
+"""A Ray cluster on the nodes of a Slurm job, for as long as the first node's search lasts."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import NoReturn
+
+from torch.distributed import DistError, TCPStore
+
+from gatepool import GatepoolError
+from gatepool.environment import route_to
+from gatepool_launch.launchers.processes import start
+from gatepool_launch.rays.cluster import node_resources, private_settings, ray_cluster
+
+_ARRIVAL = timedelta(minutes=15)
+
+
+def in_allocation() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def _meet() -> TCPStore:
+    if "RAY_AUTH_TOKEN" not in os.environ:
+        raise GatepoolError("tune runs as one process, or under `gatepool launch slurm`")
+    # Slurm warns every process of the job. Ray's own inherit this, and so outlive the search's orderly end.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), int(os.environ["WORLD_SIZE"])
+    return TCPStore(*place, is_master=os.environ["RANK"] == "0", timeout=_ARRIVAL)
+
+
+@contextmanager
+def as_head() -> Iterator[str]:
+    store = _meet()
+    with ray_cluster(None, store.get("head as others see it").decode()) as address:
+        store.set("address", address)
+        deadline = time.monotonic() + _ARRIVAL.total_seconds()
+        while len(node_resources()) < int(os.environ["WORLD_SIZE"]):
+            if time.monotonic() > deadline:
+                raise GatepoolError(f"only {len(node_resources())} of the job's nodes have joined Ray")
+            time.sleep(0.2)
+        yield address
+
+
+def serve_as_node() -> NoReturn:
+    import joblib
+
+    store, head = _meet(), os.environ["MASTER_ADDR"]
+    store.set("head as others see it", socket.gethostbyname(head))
+    options = {"address": store.get("address").decode(), "node-ip-address": route_to(head).address}
+    options |= {"num-cpus": str(joblib.cpu_count()), "object-store-memory": str(2**28)}
+    program = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
+    program += [f"--{name}={value}" for name, value in options.items()]
+    with start(program, env=os.environ | private_settings(alone=False), stdout=subprocess.DEVNULL) as node:
+        with suppress(DistError):  # The store ends with the search.
+            while node.poll() is None:
+                store.check(["address"])
+                time.sleep(1)
+        node.terminate()
+    raise SystemExit(0)
