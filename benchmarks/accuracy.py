@@ -29,12 +29,20 @@ def gatepool(*arguments: object) -> dict:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def record(file: str, name: str, result: dict) -> None:
+    """Keep `result` under `name` in one of the results files, with the machine and the date."""
+    print(name, json.dumps(result), flush=True)
+    path = Path(__file__).parent / "results" / file
+    results = json.loads(path.read_text()) if path.exists() else {}
+    results[name] = result | {"machine": machine(local_device()), "date": str(date.today())}
+    path.write_text(json.dumps(results, indent=1) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=EXPERIMENTS)
     options = parser.parse_args()
-    path = Path(__file__).parent / "results" / "accuracy.json"
     for name in options.only:
         recipe, sources = EXPERIMENTS[name]
         with TemporaryDirectory() as scratch:
@@ -49,10 +57,7 @@ def main() -> None:
             "test": test,
             "seconds": round(time.perf_counter() - start),
         }
-        print(name, json.dumps(result), flush=True)
-        results = json.loads(path.read_text()) if path.exists() else {}
-        results[name] = result | {"machine": machine(local_device()), "date": str(date.today())}
-        path.write_text(json.dumps(results, indent=1) + "\n")
+        record("accuracy.json", name, result)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,7 @@ def hosts(tmp_path, monkeypatch):
     from tests.hosts import two_hosts
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)  # Training in this process has set it to loopback.
     with two_hosts(tmp_path) as both:
         yield both
 

@@ -50,7 +50,8 @@ class Host:
             "--net",
             "--mount",
             "--uts",
-            f"--wd={self.folder}",
+            "env",
+            f"--chdir={self.folder}",
             *map(str, program),
         ]
 
@@ -165,7 +166,7 @@ def serve_slurm(hosts):
 
 def start_ray(hosts):
     """A cluster with one core on each host. Returns its address, and the environment for joining it."""
-    environment = os.environ | private_settings(alone=False)
+    environment = os.environ | private_settings(joining=True)
     head = (
         "import joblib, sys; joblib.cpu_count = lambda: 1\n"
         "from gatepool_launch.rays.cluster import ray_cluster\n"

@@ -79,7 +79,7 @@ def test_a_slurm_job_saves_when_warned_and_requeues_itself(hosts, features, tmp_
     assert AWKWARD in {process.environ().get("MARK") for process in hosts[1].processes()}
     until(lambda: slurm("squeue", "-h", "-o", "%T") == "PENDING\n")
     saved = last_logged_step(out)
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     until(lambda: not slurm("squeue", "-h"))
     assert "JobState=COMPLETED" in slurm("scontrol", "show", "job", job), log.read_text()
     assert f"saved step {saved}" in log.read_text()

@@ -8,6 +8,7 @@ from tests.support import ROOT
 
 def test_the_manual_lists_every_key_with_its_default():
     page = (ROOT / "docs" / "configuration.md").read_text()
+    page += (ROOT / "docs" / "tuning.md").read_text().partition("## Settings")[2].partition("\n#")[0]
     listed = dict(re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", page, re.MULTILINE))
     assert listed.keys() == set(dotted_keys(Config))
     defaults = Config(data="", out="")

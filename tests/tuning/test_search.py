@@ -198,7 +198,7 @@ def test_a_search_brings_up_ray_in_a_slurm_job_and_survives_its_requeue(hosts, f
     until(lambda: any(trial["status"] == "finished" for trial in ledger(out)))
     slurm("scancel", "--batch", "--signal=USR1", submitted["job"])
     until(lambda: slurm("squeue", "-h", "-o", "%T") == "PENDING\n")
-    slurm("scontrol", "update", f"JobId={submitted['job']}", "StartTime=now")
+    slurm("scontrol", "update", f"JobId={submitted['job']}", "StartTime=now+2")
     until(lambda: not slurm("squeue", "-h"))
     log = (tmp_path / submitted["log"]).read_text()
     assert "JobState=COMPLETED" in slurm("scontrol", "show", "job", submitted["job"]), log

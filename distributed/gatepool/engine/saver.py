@@ -46,10 +46,11 @@ class Saver:
         if rank() == 0:
             self._writing = self._writer.submit(self._write, progress.model_copy(deep=True))
 
-    def check(self) -> None:
-        """Raise the error of a write that has failed."""
+    def check(self) -> bool:
+        """Whether a write is under way. Raises the error of one that has failed."""
         if self._writing and self._writing.done():
             self.wait()
+        return self._writing is not None
 
     def wait(self) -> None:
         writing, self._writing = self._writing, None

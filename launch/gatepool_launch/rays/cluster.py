@@ -26,9 +26,8 @@ def ray_cluster(address: str | None, own_address: str | None = None, *, worker_l
     if address:
         _check_reachable(address)
     else:
-        os.environ.update(private_settings(alone=own_address is None))
+        os.environ.update(private_settings(joining=False))
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    was_imported = "ray" in sys.modules
     import ray
 
     if ray.is_initialized():
@@ -36,8 +35,7 @@ def ray_cluster(address: str | None, own_address: str | None = None, *, worker_l
         return
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": worker_logs}
     if not address:
-        if was_imported:
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = own_address is not None
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # In case the user's program has imported Ray.
         # Even with the dashboard and usage reports off, its process would ask cloud metadata servers where it runs.
         ray._private.node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
         options |= {"num_cpus": joblib.cpu_count(), "include_dashboard": False, "object_store_memory": 2**28}
@@ -52,14 +50,14 @@ def ray_cluster(address: str | None, own_address: str | None = None, *, worker_l
         ray.shutdown()
 
 
-def private_settings(*, alone: bool) -> dict[str, str]:
+def private_settings(*, joining: bool) -> dict[str, str]:
     """Other users of the machine cannot run code in a cluster that has a token."""
     return {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
-        # Despite its name, this keeps a Linux node on loopback, and from probing a public address for its own.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(not alone)),
+        # Despite its name, this keeps a Linux node that is given no address on loopback, and from probing a public one.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(joining)),
     }
 
 

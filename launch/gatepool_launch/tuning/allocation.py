@@ -7,18 +7,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import NoReturn
 
-from torch.distributed import DistError, TCPStore
+from torch.distributed import TCPStore
 
 from gatepool import GatepoolError
 from gatepool.environment import route_to
 from gatepool_launch.launchers.processes import start
 from gatepool_launch.rays.cluster import node_resources, private_settings, ray_cluster
 
-_ARRIVAL = timedelta(minutes=15)
+_ARRIVAL, _LONGEST_JOB = timedelta(minutes=15), timedelta(days=365)
 
 
 def in_allocation() -> bool:
@@ -37,14 +37,17 @@ def _meet() -> TCPStore:
 @contextmanager
 def as_head() -> Iterator[str]:
     store = _meet()
-    with ray_cluster(None, store.get("head as others see it").decode()) as address:
-        store.set("address", address)
-        deadline = time.monotonic() + _ARRIVAL.total_seconds()
-        while len(node_resources()) < int(os.environ["WORLD_SIZE"]):
-            if time.monotonic() > deadline:
-                raise GatepoolError(f"only {len(node_resources())} of the job's nodes have joined Ray")
-            time.sleep(0.2)
-        yield address
+    try:
+        with ray_cluster(None, store.get("head as others see it").decode()) as address:
+            store.set("address", address)
+            deadline = time.monotonic() + _ARRIVAL.total_seconds()
+            while len(node_resources()) < int(os.environ["WORLD_SIZE"]):
+                if time.monotonic() > deadline:
+                    raise GatepoolError(f"only {len(node_resources())} of the job's nodes have joined Ray")
+                time.sleep(0.2)
+            yield address
+    finally:
+        store.add("done", 1)
 
 
 def serve_as_node() -> NoReturn:
@@ -56,10 +59,9 @@ def serve_as_node() -> NoReturn:
     options |= {"num-cpus": str(joblib.cpu_count()), "object-store-memory": str(2**28)}
     program = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
     program += [f"--{name}={value}" for name, value in options.items()]
-    with start(program, env=os.environ | private_settings(alone=False), stdout=subprocess.DEVNULL) as node:
-        with suppress(DistError):  # The store ends with the search.
-            while node.poll() is None:
-                store.check(["address"])
-                time.sleep(1)
-        node.terminate()
+    with start(program, env=os.environ | private_settings(joining=True), stdout=subprocess.DEVNULL) as node:
+        try:
+            store.wait(["done"], _LONGEST_JOB)
+        finally:
+            node.kill()  # Ray's other processes go with it. Asked nicely, it would drain for half a minute.
     raise SystemExit(0)

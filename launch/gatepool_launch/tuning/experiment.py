@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from tempfile import TemporaryDirectory
 
 from ray import tune
@@ -48,5 +49,5 @@ def run_trials(search: Search, allotment: Allotment) -> None:
                 )
         finally:
             search.store()
-    if conductor.signal:
-        raise Stopped(conductor.signal)
+    if conductor.signal or search.has_work():  # Tune takes SIGUSR1 itself, and just returns.
+        raise Stopped(conductor.signal or signal.SIGUSR1)
