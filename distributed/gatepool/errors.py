@@ -19,6 +19,11 @@ class Stopped(BaseException):
         self.signal = Signals(signal_number)
 
 
+def is_lost_peer(error: BaseException) -> bool:
+    """Whether this is only how gloo or NCCL says that another rank has gone."""
+    return isinstance(error, RuntimeError) and ("by peer" in str(error) or "remote process exited" in str(error))
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> GatepoolError:
     """The error for a name that does not exist, with the nearest one that does."""
     known = list(known)

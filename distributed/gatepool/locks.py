@@ -1,5 +1,6 @@
 """One writer for a folder. A killed job never blocks its successor."""
 
+import errno
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -35,11 +36,17 @@ def _busy(folder: Location) -> GatepoolError:
 def _file_lock(folder: Path, wait: bool) -> Iterator[Confirm]:
     """The operating system ends this lock with its process."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK, blocking=wait, thread_local=False)
+    lock = FileLock(folder / LOCK, blocking=wait, thread_local=False, fallback_to_soft=False)
     try:
         lock.acquire()
     except Timeout:
         raise _busy(folder) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK):
+            raise
+        raise OSError(
+            error.errno, "its file system has no locks; on Lustre, mount with -o flock", str(folder)
+        ) from error
     try:
         yield lambda: None
     finally:

@@ -32,7 +32,7 @@ _FINAL_ERRORS = (FileExistsError, FileNotFoundError, PermissionError)
 
 
 class StorageError(GatepoolError):
-    """The store did not answer. Nothing is known to be wrong with what it holds."""
+    """The store did not answer, or could not be written. Nothing is known to be wrong with what it holds."""
 
 
 class Stamp(NamedTuple):
@@ -78,7 +78,7 @@ def is_web(location: Location) -> bool:
 
 
 def persistently(location: UPath, request: Callable[[], T]) -> T:
-    """Try for about half a minute. Each store has error types of its own, so only a firm answer is final."""
+    """Each store has error types of its own, so only a firm answer is final."""
 
     def cause(state: tenacity.RetryCallState) -> str:
         error = state.outcome and state.outcome.exception()
@@ -88,6 +88,7 @@ def persistently(location: UPath, request: Callable[[], T]) -> T:
     def give_up(state: tenacity.RetryCallState) -> None:
         raise StorageError(f"{cause(state)} (tried {state.attempt_number} times)")
 
+    location.fs.retries = 1  # s3fs would repeat each attempt 25 times by itself.
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_may_pass),
         stop=tenacity.stop_after_attempt(_ATTEMPTS),
@@ -106,7 +107,8 @@ def _may_pass(error: BaseException) -> bool:
     if isinstance(error, FileNotFoundError) and isinstance(error.__cause__, Exception):
         # fsspec's HTTP client reports every failure as a missing file.
         cause = error.__cause__
-        return isinstance(cause, OSError) or getattr(cause, "status", 0) in (408, 429, *range(500, 600))
+        is_http = isinstance(cause, OSError) or type(cause).__module__.startswith("aiohttp")
+        return is_http and getattr(cause, "status", 500) in (408, 429, *range(500, 600))
     return isinstance(error, Exception) and not isinstance(error, (*_FINAL_ERRORS, GatepoolError))
 
 
@@ -219,13 +221,18 @@ def replacing(location: Location) -> Iterator[Path]:
         raise cannot_write(location, error) from error
 
 
-def cannot_write(location: Location, error: Exception) -> GatepoolError:
-    return GatepoolError(f"{location}: cannot be written: {getattr(error, 'strerror', None) or error}")
+def cannot_write(location: Location, error: Exception) -> StorageError:
+    return StorageError(f"{location}: cannot be written: {getattr(error, 'strerror', None) or error}")
 
 
 def copy(source: Location, target: Location) -> None:
     with local_copy(source) as path, replacing(target) as temporary:
         shutil.copyfile(path, temporary)
+
+
+def copy_folder(source: Location, target: Location) -> None:
+    for path in walk(source):
+        copy(path, target.joinpath(*path.parts[len(source.parts) :]))
 
 
 def names_in(folder: Location) -> list[str]:

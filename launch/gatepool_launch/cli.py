@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from tqdm import tqdm
 
 from gatepool import GatepoolError, Stopped
+from gatepool.errors import is_lost_peer
 from gatepool_launch.commands import parse
 from gatepool_launch.launchers.processes import end_with_parent, shell_status
 
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("gatepool: error:", " ".join(str(cause).splitlines()), file=sys.stderr)
         return 1
     except RuntimeError as error:
-        if "by peer" not in str(error):  # How gloo says that another rank has gone.
+        if not is_lost_peer(error):
             raise
         logger.warning("another rank has ended, so this one does")
         return 1

@@ -116,8 +116,10 @@ def _train(options: Options) -> Result:
 
 
 def _tune(options: Options) -> Result:
-    config = search_config(options)
-    return gatepool_launch.tune(config, address=options.address)
+    config = search_config(options)  # Before the slow imports.
+    from gatepool_launch.tuning.search import run_search
+
+    return run_search(config, options.address)
 
 
 def _report(options: Options) -> Result:

@@ -15,7 +15,7 @@ def load(*arguments, recipe="gated-netvlad"):
 def test_a_resolved_recipe_is_a_recipe(recipe, tmp_path):
     config = load(recipe=recipe)
     (tmp_path / "again.yaml").write_text(to_yaml(config))
-    assert load_config(tmp_path / "again.yaml", {}) == config
+    assert load_config(tmp_path / "again.yaml", {}).model_dump(exclude={"tune"}) == config.model_dump(exclude={"tune"})
 
 
 def test_overrides_are_typed():

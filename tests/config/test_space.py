@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gatepool import GatepoolError
 from gatepool.config import load_config, parse_overrides, recipes
-from gatepool.config.space import Domain, domains, grid_points, load_search, planned_trials, with_params
+from gatepool.config.space import Domain, domains, grid_points, load_search, own_params, planned_trials, with_params
 
 
 def search(*words, recipe="gated-netvlad"):
@@ -31,6 +31,21 @@ def test_a_file_gives_ranges_in_place_of_values(tmp_path):
     assert with_params(config, {"stages.0.lr": 0.15}).stage_settings()[0].lr == 0.15
     with pytest.raises(GatepoolError, match=r"model\.clusters"):
         load_config(tmp_path / "s.yaml", {"data": "d", "out": "o"})
+
+
+def test_a_files_own_space_is_kept_beside_ranges_and_can_drop_a_key(tmp_path):
+    (tmp_path / "s.yaml").write_text("base: gated-moe\ntune:\n  space: {seed: 'choice(1, 2)', train.lr: null}\n")
+    assert {"seed", "model.hidden"} <= search(recipe=tmp_path / "s.yaml").tune.space.keys() - {"train.lr"}
+    assert "train.lr" not in search(recipe=tmp_path / "s.yaml").tune.space
+    assert list(search("model.dropout=uniform(0,0.5)", recipe=tmp_path / "s.yaml").tune.space) == [
+        "seed",
+        "model.dropout",
+    ]
+
+
+def test_the_recipes_own_values_are_found_in_a_space_only_if_they_can_be_drawn():
+    assert own_params(search("model.clusters=choice(16,32)")) == {"model.clusters": 32}
+    assert own_params(search("input.pictures.zoom=randint(1,3)")) is None
 
 
 @pytest.mark.parametrize(
@@ -68,10 +83,12 @@ def test_a_range_is_read_however_its_numbers_are_written(low, ratio, form):
         ("train.batch=randint(8,64) tune.ranks=2", "does not divide"),
         ("train.metric=choice(gap,map)", "must share it"),
         ("seed=grid(1,2,3) tune.trials=2", "cannot cover"),
+        ('stages=[{"lr":1}] train.lr=uniform(1,2)', "every stage sets"),
+        ("stages=[{}] stages.0.metric=choice(gap,map)", "must share it"),
         ("tune.gpus=1.5", "part of one GPU"),
         ("tune.space.train.lr=0.1", "write a range"),
     ],
 )
 def test_a_wrong_space_is_refused(words, message):
     with pytest.raises(GatepoolError, match=message):
-        search(*words.split())
+        search(*words.split(" "))

@@ -8,7 +8,7 @@ import torch
 
 import gatepool
 from gatepool import GatepoolError
-from gatepool.data.readers.workers import start_decoding
+from gatepool.data.media.isolation import start_decoding
 from gatepool.errors import DamagedError
 from tests.support import (
     DEVICE,

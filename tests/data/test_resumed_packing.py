@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import pytest
 
 import gatepool
 from gatepool import GatepoolError
+from gatepool.data.sources.item import FileItem
 from tests.hosts import until
 from tests.support import command
 
@@ -54,6 +56,19 @@ def test_every_bad_file_is_listed_and_only_its_shard_is_written_again(table, tmp
     manifest = gatepool.pack(table, out, skip_bad=True, workers=1)
     assert len(times(out).items() - before.items()) == 1
     assert (manifest.splits["train"].count, len(manifest.skipped)) == (1099, 1)
+
+
+class Crashing(FileItem):
+    def load(self, media):
+        return os._exit(1) if self.key == "7.npy" else super().load(media)
+
+
+def test_a_file_that_crashes_its_worker_is_named(table, tmp_path, monkeypatch):
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:21]))
+    monkeypatch.setattr("gatepool.data.sources.table.FileItem", Crashing)
+    manifest = gatepool.pack(table, tmp_path / "out", skip_bad=True, workers=2)
+    assert manifest.splits["train"].count == 19
+    assert manifest.skipped == [f"{tmp_path / '7.npy'} crashes the decoder, or runs it out of memory"]
 
 
 def test_another_source_leaves_nothing_of_an_unfinished_pack(table, tmp_path):

@@ -80,7 +80,7 @@ class SignalledInValidation(Classification):
         return super().score(batch, top)
 
 
-def test_a_validation_that_a_signal_cuts_short_is_made_up_for(features, tmp_path):
+def test_a_validation_that_a_signal_cuts_short_is_made_up_for(features, tmp_path, monkeypatch):
     settings = {"task": f"{__name__}:SignalledInValidation", "eval_batch": 2}
     expected = train_small(features, tmp_path / "whole", **settings)
     SignalledInValidation.pending.append(signal.SIGTERM)
@@ -90,6 +90,7 @@ def test_a_validation_that_a_signal_cuts_short_is_made_up_for(features, tmp_path
         ["step-000000006"],
         [],
     )
+    monkeypatch.delattr(checkpoint, "_write")  # The saved tensors must not be put at risk by writing them again.
     assert train_small(features, tmp_path / "cut", **settings)["gap"] == expected["gap"]
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 

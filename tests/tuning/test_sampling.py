@@ -27,6 +27,12 @@ def test_the_recipe_is_the_first_trial_and_the_rest_lie_in_the_space():
     assert searched(12, {}).trials == search.trials != searched(12, {"seed": 1}).trials
 
 
+def test_a_search_keeps_its_grids_order_when_it_is_continued():
+    grids = {"train.lr": "grid(0.1, 0.2)", "model.hidden": "grid(8, 16)"}
+    continued = searched(2, grids).continued_as(searched(0, dict(reversed(grids.items()))))
+    assert next_params(continued) == searched(3, grids).trials[2].params
+
+
 def test_optuna_comes_closer_to_the_best_value_than_random_search_does():
     def distance(searcher):
         settings = {"train.lr": "loguniform(1e-2, 1e4)", "tune.searcher": searcher}

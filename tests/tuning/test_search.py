@@ -104,6 +104,7 @@ def test_a_pbt_exchange_takes_the_weights_and_changes_the_values(features, tmp_p
     assert logged(changed["run"], "loss")[:10] == logged(source["run"], "loss")[:10]
     assert logged(changed["run"], "loss")[10] == pytest.approx(logged(source["run"], "loss")[10], rel=0.3)
     assert [float(dropout) for *_, dropout in notes()].count(changed["params"]["model.dropout"]) == 10
+    assert len({process for process, *_ in notes()}) <= 2
     assert len(list((tmp_path / "search" / "trials").iterdir())) == 4
 
 

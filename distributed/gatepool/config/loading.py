@@ -32,8 +32,9 @@ def load_config(recipe: str | Path, overrides: Mapping[str, Any]) -> Config:
     return validated_config(tree)
 
 
-def read_recipe(recipe: str | Path) -> dict[str, Any]:
-    return _read_recipe(str(recipe), Path(), ())
+def read_recipe(recipe: str | Path, *, default_space: bool = True) -> dict[str, Any]:
+    """Without `default_space`, the built-in recipes' search spaces are left out."""
+    return _read_recipe(str(recipe), Path(), (), default_space)
 
 
 def validated_config(tree: dict[str, Any]) -> Config:
@@ -85,7 +86,7 @@ def parse_yaml(text: str, origin: object) -> Any:
         raise GatepoolError(f"{origin}{place}: bad YAML: {getattr(error, 'problem', error)}") from None
 
 
-def _read_recipe(name: str, folder: Path, descendants: tuple[Path, ...]) -> dict[str, Any]:
+def _read_recipe(name: str, folder: Path, descendants: tuple[Path, ...], default_space: bool) -> dict[str, Any]:
     path = RECIPES / f"{name}.yaml" if name in recipes() else (folder / name).resolve()
     if not path.is_file():
         if path.suffix in (".yaml", ".yml"):
@@ -96,8 +97,10 @@ def _read_recipe(name: str, folder: Path, descendants: tuple[Path, ...]) -> dict
     own = parse_yaml(read_text(path), path)
     if not isinstance(own, dict):
         raise GatepoolError(f"{path}: a recipe is a YAML mapping of settings")
+    if name in recipes() and not default_space:
+        own.get("tune", {}).pop("space", None)
     base = own.pop("base", None)
-    tree = _read_recipe(str(base), path.parent, (*descendants, path)) if base else {}
+    tree = _read_recipe(str(base), path.parent, (*descendants, path), default_space) if base else {}
     for key, value in own.items():
         assign(tree, str(key), value)
     return tree

@@ -56,7 +56,8 @@ class Domain:
     def __contains__(self, value: Any) -> bool:
         if not self.is_range:
             return value in self.values
-        return type(value) in (int, float) and self.values[0] <= value <= self.values[1]
+        is_number = type(value) in (int, float) and not (self.is_integer and value % 1)
+        return is_number and self.values[0] <= value <= self.values[1]
 
     def extremes(self) -> list[Any]:
         """If the settings are sound with each of these, they are taken to be with every value."""
@@ -79,17 +80,17 @@ class Domain:
 def load_search(recipe: str | Path, overrides: Mapping[str, Any]) -> Config:
     """A config whose `tune.space` is flat and checked.
 
-    Distributions in place of values replace the recipe's space. A plain override takes its key out of it.
+    Distributions in place of values replace a built-in recipe's space. A plain override takes its key out of it.
     """
-    tree = read_recipe(recipe)
-    own = _take_distributions(tree)
     given = {key: value for key, value in flatten(overrides).items() if key.startswith("tune.") or not _is_call(value)}
-    own |= {key: value for key, value in flatten(overrides).items() if key not in given}
+    own = _take_distributions(read_recipe(recipe)) | {k: v for k, v in flatten(overrides).items() if k not in given}
+    tree = read_recipe(recipe, default_space=not own)
+    _take_distributions(tree)
     for key, value in given.items():
         assign(tree, key, value)
     config = validated_config(tree)
-    added = {key.removeprefix("tune.space."): value for key, value in given.items() if key.startswith("tune.space.")}
-    space = {key: text for key, text in ((own or flatten(config.tune.space)) | added).items() if key not in given}
+    listed = flatten(config.tune.space) | own
+    space = {key: text for key, text in listed.items() if key not in given and text is not None}
     if not space:
         raise GatepoolError("there is nothing to search: add a range, as in train.lr='loguniform(1e-4,1e-2)'")
     config = config.model_copy(update={"tune": config.tune.model_copy(update={"space": space})})
@@ -128,6 +129,26 @@ def with_params(config: Config, params: Mapping[str, Any]) -> Config:
     return validated_config(tree)
 
 
+def own_params(config: Config) -> Params | None:
+    """The config's own values, as the space spells them, if they all lie in it."""
+    plain, params = with_params(config, {}), {}
+    for key, domain in domains(config).items():
+        if domain.is_range:
+            found = [value for value in [flatten(plain.model_dump()).get(key)] if value in domain]
+        else:
+            found = [
+                value for value in domain.values if domain.kind != "grid" and with_params(config, {key: value}) == plain
+            ]
+        if not found:
+            return None
+        params[key] = found[0]
+    return params
+
+
+def as_train_key(key: str) -> str:
+    return re.sub(r"^stages\.\d+\.", "train.", key)
+
+
 def extreme_configs(config: Config) -> list[Config]:
     """Each key at each of its extremes, with the other keys at their first."""
     extremes = {key: domain.extremes() for key, domain in domains(config).items()}
@@ -137,7 +158,11 @@ def extreme_configs(config: Config) -> list[Config]:
 
 def _check(config: Config) -> None:
     for key in config.tune.space:
-        if key in _SHARED or key.startswith("tune."):
+        if config.stages and all(key.removeprefix("train.") in stage for stage in config.stages):
+            raise GatepoolError(
+                f"every stage sets its own {key}: search a stage's, as in stages.0.{key.partition('.')[2]}"
+            )
+        if as_train_key(key) in _SHARED or key.startswith("tune."):
             raise GatepoolError(f"{key} cannot be searched, since the trials must share it")
     planned_trials(config)
     for each in extreme_configs(config):

@@ -4,6 +4,7 @@ import logging
 import random
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -58,8 +59,10 @@ def pack(
     folder, labels = locate(out).absolute(), [labels] if isinstance(labels, str) else labels
     plan: Plan = {}
     left: list[ShardJob] = []
+    stage: Staging
 
     def prepare() -> Manifest:
+        nonlocal stage
         splits = list_source(locate(source).absolute(), None if split is None else split_name(split), labels, separator)
         stage = stack.enter_context(staging(folder))
         manifest = Manifest.read(folder / MANIFEST) if stamp(folder / MANIFEST) else Manifest()
@@ -78,10 +81,11 @@ def pack(
     join_ranks()
     with ExitStack() as stack, watching(_STALL_SECONDS if world_size() > 1 else None):
         manifest = on_first_rank(prepare)
-        for _ in in_parallel(pack_shard, deal_from_first_rank(left), "pack", workers or own_cores()):
+        own, warily = deal_from_first_rank(left), partial(pack_shard, warily=True)
+        for _ in in_parallel(pack_shard, own, "pack", workers or own_cores(), after_crash=warily):
             beat("packing")
         gather_objects(None)
-        return on_first_rank(lambda: _finish(manifest, folder, plan, skip_bad))
+        return on_first_rank(lambda: _finish(stage, manifest, folder, plan, skip_bad))
 
 
 def _begin(stage: Staging, plan: Plan, skip_bad: bool) -> list[ShardJob]:
@@ -96,7 +100,7 @@ def _begin(stage: Staging, plan: Plan, skip_bad: bool) -> list[ShardJob]:
     return left
 
 
-def _finish(manifest: Manifest, out: Location, plan: Plan, skip_bad: bool) -> Manifest:
+def _finish(stage: Staging, manifest: Manifest, out: Location, plan: Plan, skip_bad: bool) -> Manifest:
     scans = {name: list(map(read_receipt, jobs)) for name, jobs in plan.items()}
     unreadable = [reason for own in scans.values() for scan in own for reason in scan.unreadable]
     for reason in unreadable[not skip_bad :]:
@@ -105,6 +109,7 @@ def _finish(manifest: Manifest, out: Location, plan: Plan, skip_bad: bool) -> Ma
         others = f", like {len(unreadable) - 1:,} more above" * (len(unreadable) > 1)
         raise GatepoolError(f"{unreadable[0]}{others}; --skip-bad leaves such files out")
 
+    stage.confirm_lock()
     for name, own in scans.items():
         if all(len(scan.unreadable) == len(job.items) for scan, job in zip(own, plan[name], strict=True)):
             raise GatepoolError(f"nothing in the split {name!r} could be read; for one: {own[0].unreadable[0]}")

@@ -14,7 +14,7 @@ from gatepool.data.scan import Scan
 from gatepool.data.writing import ShardJob, write_shard
 from gatepool.errors import GatepoolError
 from gatepool.files import read_text, write_text
-from gatepool.locks import LOCK, locked
+from gatepool.locks import LOCK, Confirm, locked
 from gatepool.schema import Modality
 from gatepool.storage import Location, names_in, read_bytes, remove, replacing, stamp
 
@@ -22,8 +22,8 @@ _PLANNED = "planned.json"
 _FACTS = TypeAdapter(tuple[int, int, dict[str, Modality], set[str], list[str]])
 
 
-def pack_shard(job: ShardJob) -> None:
-    scan = write_shard(job)
+def pack_shard(job: ShardJob, *, warily: bool = False) -> None:
+    scan = write_shard(job, warily=warily)
     facts = _FACTS.dump_python(
         (scan.size, scan.probe, scan.modalities, scan.unused_fields, scan.unreadable), mode="json"
     )
@@ -45,8 +45,8 @@ def _receipt(job: ShardJob) -> Location:
 
 
 class Staging:
-    def __init__(self, out: Location) -> None:
-        self._out, self._folder = out, out / STAGING
+    def __init__(self, out: Location, confirm_lock: Confirm) -> None:
+        self._out, self._folder, self.confirm_lock = out, out / STAGING, confirm_lock
         self.worth_keeping = bool(names_in(self._folder))
         """Whether finished shards outlast an error."""
 
@@ -67,6 +67,7 @@ class Staging:
 
     def clear(self) -> None:
         """Remove all that the manifest does not name."""
+        self.confirm_lock()
         self._remove_planned(keep=set())
         remove(self._folder)
 
@@ -90,8 +91,8 @@ def staging(out: Location) -> Iterator[Staging]:
     if present and not present & {MANIFEST, STAGING}:
         raise GatepoolError(f"{out} is neither empty nor a dataset: choose a new folder")
     created = [folder for folder in (out, *out.parents) if not folder.exists()] if isinstance(out, Path) else []
-    with locked(out):
-        stage = Staging(out)
+    with locked(out) as confirm_lock:
+        stage = Staging(out, confirm_lock)
         try:
             yield stage
         except (GatepoolError, OSError):

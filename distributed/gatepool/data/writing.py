@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -40,14 +41,14 @@ def plan_shards(folder: Location, split: str, items: Sequence[Item], media: Medi
     ]
 
 
-def write_shard(job: ShardJob) -> Scan:
-    """Items that cannot be read are left out, and listed in the result."""
+def write_shard(job: ShardJob, *, warily: bool = False) -> Scan:
+    """Items that cannot be read are left out, and listed in the result. Warily, also those that crash a decoder."""
     unreadable = []
 
     def samples() -> Iterable[Sample]:
         for item in job.items:
             try:
-                sample = item.load(job.media)
+                sample = _load_apart(item, job.media) if warily else item.load(job.media)
             except DamagedError as error:
                 unreadable.append(str(error))
                 continue
@@ -60,6 +61,12 @@ def write_shard(job: ShardJob) -> Scan:
         scan = scan_tar(temporary, job.path, job.media)
     scan.unreadable = unreadable
     return scan
+
+
+def _load_apart(item: Item, media: MediaSettings) -> Sample:
+    from gatepool.data.media.isolation import start_decoding  # It imports torch.
+
+    return start_decoding(partial(item.load, media), name=str(item.path))()
 
 
 def write_tar(path: Path, samples: Iterable[Sample]) -> None:

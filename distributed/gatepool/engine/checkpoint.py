@@ -36,7 +36,7 @@ class Checkpoints:
     """A checkpoint counts once its manifest is there, since an object store cannot rename a folder."""
 
     def __init__(self, run: Location, confirm_lock: Confirm = lambda: None) -> None:
-        self._run, self._confirm_lock = run, confirm_lock
+        self._run, self.confirm_lock = run, confirm_lock
 
     def steps(self) -> list[int]:
         """Newest first."""
@@ -88,18 +88,13 @@ class Checkpoints:
         raise GatepoolError(damage[0] if damage else f"{self._run} has no checkpoint yet")
 
     def save(self, progress: Progress, weights: Tensors, moments: Tensors) -> None:
-        self._confirm_lock()
-        self._discard(progress.step)
-        folder = self._folder(progress.step)
-        try:
-            checksums = {WEIGHTS: _write(folder / WEIGHTS, weights), MOMENTS: _write(folder / MOMENTS, moments)}
-            self._confirm_lock()
-            _Manifest(progress=progress, checksums=checksums).write(folder / _MANIFEST)
-        except GatepoolError:
-            self._confirm_lock()
-            with suppress(GatepoolError, OSError):
-                self._discard(progress.step)
-            raise
+        path = self._folder(progress.step) / _MANIFEST
+        # A step is saved again only to add a validation that a signal put off, and its tensors stand.
+        checksums = (
+            _Manifest.read(path).checksums if stamp(path) else self._write_tensors(progress.step, weights, moments)
+        )
+        self.confirm_lock()
+        _Manifest(progress=progress, checksums=checksums).write(path)
         newest = self.steps()[:_KEPT]
         for step in set(self._begun()) - {*newest, *self._best_steps(newest, [])}:
             self._discard(step)
@@ -108,6 +103,17 @@ class Checkpoints:
         for step in self._begun():
             if step > last:
                 self._discard(step)
+
+    def _write_tensors(self, step: int, weights: Tensors, moments: Tensors) -> dict[str, int]:
+        folder = self._folder(step)
+        remove(folder)
+        try:
+            return {WEIGHTS: _write(folder / WEIGHTS, weights), MOMENTS: _write(folder / MOMENTS, moments)}
+        except GatepoolError:
+            with suppress(GatepoolError, OSError):
+                self.confirm_lock()
+                remove(folder)
+            raise
 
     def _discard(self, step: int) -> None:
         remove(self._folder(step) / _MANIFEST)

@@ -15,7 +15,7 @@ from torch.utils.tensorboard import SummaryWriter
 from gatepool.engine.run import METRICS_FILE, TENSORBOARD
 from gatepool.files import read_text, write_text
 from gatepool.progress import progress_bar
-from gatepool.storage import Location, cannot_write, copy, stamp, walk
+from gatepool.storage import Location, cannot_write, copy_folder, stamp
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +75,7 @@ class Monitor:
         """Bring an object store's copy of the logs up to date."""
         if self._scratch:
             self._board.flush()
-            for path in walk(self._folder):
-                copy(path, self._run.joinpath(*path.parts[len(self._folder.parts) :]))
+            copy_folder(self._folder, self._run)
 
     def close(self) -> None:
         self._bar.close()

@@ -63,6 +63,7 @@ class Saver:
         self._writer.shutdown()
 
     def _write(self, progress: Progress) -> None:
+        self._checkpoints.confirm_lock()
         self._before_each()
         self._checkpoints.save(progress, self._weights, self._moments)
 

@@ -1,6 +1,7 @@
 """This process's device and process group, from the variables that torchrun and the other launchers set."""
 
 import os
+import socket
 from datetime import timedelta
 
 import torch
@@ -37,8 +38,10 @@ def join_ranks(*, even_alone: bool = False) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     else:
         store, *_ = next(rendezvous("env://", number, size, timeout=_ARRIVAL_TIMEOUT))
-        # Gloo would go by the host's name, which often stands for a loopback address.
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", route_to(os.environ["MASTER_ADDR"]).interface)
+        # Gloo would go by host names, and a host's own often stands for a loopback address.
+        if number == size - 1:
+            store.set("first host", str(socket.getaddrinfo(os.environ["MASTER_ADDR"], None)[0][4][0]))
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", route_to(store.get("first host").decode()).interface)
     os.environ.setdefault("LOCAL_RANK", "0")
     backend = "nccl" if local_device().type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=number, world_size=size, timeout=COLLECTIVE_TIMEOUT)

@@ -46,6 +46,7 @@ def add_launchers(parser: argparse.ArgumentParser, parse: Callable[[list[str]], 
 
     add = launcher("local", "on this machine, or on hosts that you name", "--procs 2", _local)
     add("--master", metavar="HOST[:PORT]", help="the first host; run the same command on every host")
+    add("--unchecked", action="store_true", help="for hosts of unequal size: leave the batch size to the ranks")
     add("--hostfile", type=Path, metavar="FILE", help="lines such as 'node-1 slots=8', started through ssh")
 
     add = launcher("slurm", "as a Slurm job that requeues itself", "--nodes 4 --procs 8 --time 12:00:00", _slurm)
@@ -92,7 +93,7 @@ def _job(options: Options, procs: int, ranks: int | None = None) -> tuple[Job, O
     if words[0] != "train":
         return job, inner, None
     config = load_config(inner.recipe, parse_overrides(inner.settings))
-    for settings in config.stage_settings():
+    for settings in config.stage_settings() if options.place != "local" or not options.unchecked else ():
         settings.rank_batch(ranks or job.ranks)
     return job, inner, config
 

@@ -23,7 +23,7 @@ class Job:
         return [python, "-m", "gatepool_launch", *self.command]
 
     def node_program(self, master: str, python: str = sys.executable) -> list[str]:
-        """What each host runs, to meet the others at `master`."""
+        """What each host runs, to meet the others at `master`. One host cannot tell how many ranks the others have."""
         options = {"--nodes": self.nodes, "--procs": self.procs, "--master": master, "--restarts": self.restarts}
         words = [word for option in options.items() for word in map(str, option)]
-        return [python, "-m", "gatepool_launch", "launch", "local", *words, "--", *self.command]
+        return [python, "-m", "gatepool_launch", "launch", "local", *words, "--unchecked", "--", *self.command]

@@ -11,14 +11,16 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from gatepool import GatepoolError
+from gatepool.environment import STOP_SIGNALS
 from gatepool.files import read_text, write_text
 from gatepool_launch.launchers.job import DEFAULT_PORT, Job
 from gatepool_launch.launchers.slurm import CPUS_FOR_A_GPU
-from gatepool_launch.launchers.torchrun import SAVE_SECONDS
+from gatepool_launch.launchers.torchrun import MASTER_LOST, SAVE_SECONDS
 
 DOCKERFILE = Path(__file__).with_name("Dockerfile")
 WORK = PurePosixPath("/work")
 DEFAULT_CLAIM = "gatepool"
+_BLAMELESS = sorted([MASTER_LOST, *(128 + number for number in STOP_SIGNALS)])
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,12 @@ def manifest(job: Job, request: Request, out: str | None) -> str:
         "backoffLimit": job.nodes * job.restarts,
         # A replacement would find the run locked while the old pod saves.
         "podReplacementPolicy": "Failed",
+        # The evicted pod is marked as such. The others exit after saving, or for want of the first.
         "podFailurePolicy": {
-            "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
+            "rules": [
+                {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+                {"action": "Ignore", "onExitCodes": {"operator": "In", "values": _BLAMELESS}},
+            ]
         },
         "template": {"spec": _pod(job, request, out)},
     }
@@ -85,15 +91,14 @@ def _pod(job: Job, request: Request, out: str | None) -> dict[str, Any]:
     claims = _claims(request.volumes, out)
     needs: dict[str, Any] = {"cpu": job.procs * (request.cpus or (CPUS_FOR_A_GPU if request.gpus else 1))}
     gpus = {"nvidia.com/gpu": job.procs} if request.gpus else {}
+    environment = {"OMP_NUM_THREADS": str(needs["cpu"] // job.procs)}
+    environment |= {"XDG_CACHE_HOME": str(min(claims) / ".cache")} if claims else {}  # So that tars are indexed once.
     container = {
         "name": "gatepool",
         "image": request.image,
         "command": list(map(_literal, job.node_program(f"{request.name}-0.{request.name}", "python"))),
         "workingDir": str(WORK),
-        "env": [
-            {"name": name, "value": _literal(value)}
-            for name, value in ({"OMP_NUM_THREADS": str(needs["cpu"] // job.procs)} | job.environment).items()
-        ],
+        "env": [{"name": name, "value": _literal(value)} for name, value in (environment | job.environment).items()],
         "envFrom": [{"secretRef": {"name": name}} for name in request.secrets],
         "resources": {"requests": needs | ({"memory": request.memory} if request.memory else {}), "limits": gpus},
         "volumeMounts": [

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import joblib
-
 from gatepool.environment import STORE_VARIABLE
 from gatepool_launch.launchers.processes import Process, first_failure, forwarding_signals, start
 
@@ -20,6 +18,8 @@ def gpu_count() -> int:
 
 
 def thread_limit(procs: int) -> dict[str, str]:
+    import joblib  # With numpy, which `--help` should not wait for.
+
     return {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, joblib.cpu_count() // procs))}
 
 

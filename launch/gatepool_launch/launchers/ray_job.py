@@ -1,5 +1,6 @@
 """A command on the nodes of a Ray cluster. Each rank is a process that an actor starts and watches."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -15,6 +16,10 @@ from gatepool_launch.launchers.job import Job
 from gatepool_launch.launchers.processes import Process, first_failure, forwarding_signals, start
 from gatepool_launch.rays.cluster import node_resources
 from gatepool_launch.rays.ranks import Rank, RankGroup, room_for
+
+log = logging.getLogger("gatepool.launch")
+
+_PATIENCE_SECONDS = 5
 
 
 class _Runner(Rank):
@@ -40,6 +45,8 @@ def launch_on_ray(job: Job, cpus: int | None, gpus: bool) -> int:
 
     group = placement_group([bundle] * job.nodes, strategy="STRICT_SPREAD")
     try:
+        if not group.wait(_PATIENCE_SECONDS):
+            log.info("waiting for other jobs to leave room")
         bundles = [node for node in range(job.nodes) for _ in range(job.procs)]
         ranks = RankGroup(_Runner, group, bundles, needs, max_concurrency=2)
         runs = [

@@ -14,7 +14,7 @@ from gatepool_launch.launchers.job import Job
 
 CPUS_FOR_A_GPU = 8
 _NOTICE_SECONDS = 300
-_REQUEUE_STATUS = 128 + signal.SIGUSR1
+_RESUMABLE = ("train", "tune", "pack")
 
 _SCRIPT = """\
 #!/bin/bash
@@ -24,9 +24,7 @@ _SCRIPT = """\
 export MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
 export WORLD_SIZE={ranks} LOCAL_WORLD_SIZE={tasks}
 
-# Shortly before the time limit, Slurm signals this script. The ranks then save and exit.
-trap 'warned=1; scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
-{srun} \\
+{trap}{srun} \\
     sh -c 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID exec "$@"' sh \\
     {program} &
 step=$!
@@ -34,11 +32,18 @@ wait $step
 while kill -0 $step 2>/dev/null; do wait $step; done
 wait $step
 status=$?
-
-if [ $status -eq {requeue_status} ] || {{ [ -n "$warned" ] && [ $status -ne 0 ]; }}; then
+{requeue}exit $status
+"""
+_TRAP = """\
+# Shortly before the time limit, Slurm signals this script. The ranks then save and exit.
+trap 'warned=1; scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
+"""
+_REQUEUE = f"""
+# A pre-empted job that exits within its grace time would count as failed.
+scontrol show job "$SLURM_JOB_ID" | grep -q 'PreemptTime=[0-9]' && warned=1
+if [ $status -eq {128 + signal.SIGUSR1} ] || {{ [ -n "$warned" ] && [ $status -ne 0 ]; }}; then
     scontrol requeue "$SLURM_JOB_ID"
 fi
-exit $status
 """
 
 
@@ -60,6 +65,7 @@ class Request:
 def batch_script(job: Job, request: Request) -> str:
     # A search takes each node whole, and divides it among its trials through Ray.
     searches = job.command[0] == "tune"
+    resumes = job.command[0] in _RESUMABLE
     tasks = 1 if searches else job.procs
     cpus = request.cpus or (CPUS_FOR_A_GPU if request.gpus else 1)
     cpus_option = f"--cpus-per-task={cpus * job.procs // tasks}"
@@ -77,7 +83,7 @@ def batch_script(job: Job, request: Request) -> str:
         f"--ntasks-per-node={tasks}",
         cpus_option,
         *([f"--gres=gpu:{job.procs}"] if request.gpus else []),
-        f"--signal=B:USR1@{notice}",
+        *([f"--signal=B:USR1@{notice}"] if resumes else []),
         "--requeue",
         "--output=%x-%j.log",
         "--open-mode=append",
@@ -97,7 +103,8 @@ def batch_script(job: Job, request: Request) -> str:
         tasks=tasks,
         srun=shlex.join(["srun", "--kill-on-bad-exit=1", "--cpu-bind=none", cpus_option, *srun]),
         program=shlex.join([*wrapper, *job.program("python" if request.container else sys.executable)]),
-        requeue_status=_REQUEUE_STATUS,
+        trap=_TRAP if resumes else "",
+        requeue=_REQUEUE if resumes else "",
     )
 
 
@@ -105,7 +112,9 @@ def offers_gpus(partition: str | None) -> bool:
     """True too where there is no Slurm to ask."""
     if not shutil.which("sinfo"):
         return True
-    return "gpu" in _call(["sinfo", "--noheader", "--format=%G", *([f"--partition={partition}"] if partition else [])])
+    lines = _call(["sinfo", "--noheader", "--format=%P %G", *([f"--partition={partition}"] if partition else [])])
+    # A star marks the default partition.
+    return any("gpu" in line.partition(" " if partition else "* ")[2] for line in lines.splitlines())
 
 
 def submit(script: str, name: str) -> dict[str, str]:

@@ -13,6 +13,7 @@ from gatepool_launch.launchers.processes import shell_status
 
 SAVE_SECONDS = 300
 """From a signal to the kill."""
+MASTER_LOST = os.EX_TEMPFAIL
 _ARRIVAL_SECONDS = 900
 _NAME_SECONDS = 120  # In Kubernetes, the first pod's name appears only once that pod runs.
 
@@ -41,7 +42,7 @@ def torchrun_arguments(job: Job, master: str, route: Route | None = None) -> lis
 def launch_node(job: Job, master: str) -> int:
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-    from torch.distributed.elastic.rendezvous import RendezvousError
+    from torch.distributed.elastic.rendezvous import RendezvousConnectionError, RendezvousError
     from torch.distributed.run import parse_args, run
 
     find = tenacity.Retrying(
@@ -50,7 +51,7 @@ def launch_node(job: Job, master: str) -> int:
         before_sleep=lambda state: log.warning("%s; trying again", state.outcome and state.outcome.exception()),
         reraise=True,
     )
-    route = find(route_to, _host_and_port(master)[0])
+    route = find(_route, _host_and_port(master)[0])
     os.environ.update(thread_limit(job.procs) | job.environment)
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(SAVE_SECONDS))
     # In a store that outlasts a restart, gloo finds the addresses of the ranks that have died.
@@ -61,9 +62,19 @@ def launch_node(job: Job, master: str) -> int:
         return shell_status(error.get_first_failure()[1].exitcode)
     except SignalException as error:
         return shell_status(-error.sigval)
+    except RendezvousConnectionError:
+        log.error("%s cannot be reached: run the same command on every host to continue", master)
+        return MASTER_LOST
     except RendezvousError as error:
         raise GatepoolError(f"the hosts did not all meet at {master}: {str(error) or 'timed out'}") from error
     return 0
+
+
+def _route(host: str) -> Route:
+    route = route_to(host)
+    if os.environ.get("JOB_COMPLETION_INDEX") == "0" and "KUBERNETES_SERVICE_HOST" in os.environ and not route.is_local:
+        raise GatepoolError(f"{host} still stands for the pod that this one replaces")
+    return route
 
 
 def _host_and_port(master: str) -> tuple[str, str]:

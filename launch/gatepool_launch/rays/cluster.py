@@ -3,8 +3,10 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,13 +43,27 @@ def ray_cluster(address: str | None, own_address: str | None = None, *, worker_l
         options |= {"num_cpus": joblib.cpu_count(), "include_dashboard": False, "object_store_memory": 2**28}
         options |= {"_node_ip_address": own_address} if own_address else {}
     try:
-        ray.init(address or "local", **options)
+        with sparing_children():
+            ray.init(address or "local", **options)
     except ConnectionError as error:
         raise GatepoolError(f"cannot join the Ray cluster at {address}: {error}") from error
     try:
         yield ray.get_runtime_context().gcs_address
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def sparing_children() -> Iterator[None]:
+    """Slurm warns every process of a job. Those started in here ignore that, and so outlast an orderly end."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
 
 
 def private_settings(*, joining: bool) -> dict[str, str]:

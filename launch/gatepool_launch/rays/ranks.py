@@ -45,14 +45,20 @@ class Rank:
 def room_for(needs: Resources, count: int, what: str, *, apart: bool = False) -> int:
     """How many such bundles the cluster holds. Fewer than `count` is refused, since Ray would wait for ever."""
     nodes = node_resources()
-    room = [int(min(node.get(name, 0) / amount for name, amount in needs.items() if amount) + 1e-6) for node in nodes]
+    room = [min(_times(node.get(name, 0), amount, name) for name, amount in needs.items() if amount) for node in nodes]
     if sum(min(each, 1) if apart else each for each in room) < count:
-        sizes = [_describe({name: node.get(name, 0) for name in needs}) for node in nodes]
-        raise GatepoolError(f"{what} needs {count} x ({_describe(needs)}), but the nodes have {some(sizes, 4)}")
+        sizes = [describe({name: node.get(name, 0) for name in needs}) for node in nodes]
+        raise GatepoolError(f"{what} needs {count} x ({describe(needs)}), but the nodes have {some(sizes, 4)}")
     return sum(room)
 
 
-def _describe(resources: Resources) -> str:
+def _times(held: float, needed: float, resource: str) -> int:
+    if resource == "GPU" and needed < 1:  # A share cannot span two.
+        return int(held) * int(1 / needed + 1e-6)
+    return int(held / needed + 1e-6)
+
+
+def describe(resources: Resources) -> str:
     return " + ".join(f"{amount:g} {name}" for name, amount in resources.items())
 
 

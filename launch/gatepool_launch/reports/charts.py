@@ -5,12 +5,19 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "axes.grid": True}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+}
 
 
 @dataclass
@@ -22,7 +29,7 @@ class Chart:
 @contextmanager
 def drawing(charts: list[Chart], title: str, labels: Sequence[str], width: float = 4.4) -> Iterator[Axes]:
     """Adds to `charts` what is drawn in the block, with these labels along x and y."""
-    with matplotlib.rc_context({**_STYLE, "grid.alpha": 0.25}):  # type: ignore[arg-type]
+    with matplotlib.rc_context(_STYLE):
         figure = Figure((width, 3.2), layout="constrained")
         axes = figure.add_subplot(xlabel=labels[0], ylabel=labels[1])
         yield axes

@@ -58,7 +58,7 @@ def _draw_parameter(charts: list[Chart], search: Search, scored: list[Trial], ke
             axes.set_xlim(-0.5, len(domain.values) - 0.5)
         elif domain.is_log:
             axes.set_xscale("log")
-            axes.set_xticks([float(f"{tick:.2g}") for tick in np.geomspace(*domain.values, 5)])
+            axes.set_xticks([float(f"{tick:.2g}") for tick in np.geomspace(domain.values[0], domain.values[1], 5)])
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter(NullFormatter())
         axes.legend(frameon=False)

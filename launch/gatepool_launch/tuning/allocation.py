@@ -1,7 +1,6 @@
 """A Ray cluster on the nodes of a Slurm job, for as long as the first node's search lasts."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -11,12 +10,12 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import NoReturn
 
-from torch.distributed import TCPStore
+from torch._C._distributed_c10d import TCPStore
 
 from gatepool import GatepoolError
 from gatepool.environment import route_to
 from gatepool_launch.launchers.processes import start
-from gatepool_launch.rays.cluster import node_resources, private_settings, ray_cluster
+from gatepool_launch.rays.cluster import node_resources, private_settings, ray_cluster, sparing_children
 
 _ARRIVAL, _LONGEST_JOB = timedelta(minutes=15), timedelta(days=365)
 
@@ -28,8 +27,6 @@ def in_allocation() -> bool:
 def _meet() -> TCPStore:
     if "RAY_AUTH_TOKEN" not in os.environ:
         raise GatepoolError("tune runs as one process, or under `gatepool launch slurm`")
-    # Slurm warns every process of the job. Ray's own inherit this, and so outlive the search's orderly end.
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), int(os.environ["WORLD_SIZE"])
     return TCPStore(*place, is_master=os.environ["RANK"] == "0", timeout=_ARRIVAL)
 
@@ -50,6 +47,7 @@ def as_head() -> Iterator[str]:
         store.add("done", 1)
 
 
+@sparing_children()
 def serve_as_node() -> NoReturn:
     import joblib
 

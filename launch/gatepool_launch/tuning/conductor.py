@@ -10,6 +10,7 @@ from ray.tune import Stopper
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 
+from gatepool import GatepoolError
 from gatepool.config.space import planned_trials
 from gatepool.engine.run import CHECKPOINTS
 from gatepool.storage import remove
@@ -23,6 +24,8 @@ from gatepool_launch.tuning.worker import Report
 log = logging.getLogger("gatepool.tune")
 
 _MOST_RUNGS = 10**6
+_MOST_FAILURES = 12
+"""In a row, with no rung reached between them."""
 
 
 class Conductor:
@@ -33,10 +36,14 @@ class Conductor:
         self._tune, self._planned = search.config.tune, planned_trials(search.config)
         self._running: dict[str, int] = {}
         self._started, self._warned = time.monotonic() - search.seconds, set[str]()
+        self._is_population = self._tune.scheduler == "pbt"
+        self._waiting: set[str] = set()
+        self._failures = 0
         self.signal = 0
+        self.fault: str | None = None
         self._asha: Any = ASHAScheduler("rung", "best", "max", _MOST_RUNGS, self._tune.grace, self._tune.reduction)
         for trial in search.trials:
-            for rung in range(1, len(trial.scores) + 1):
+            for rung in range(1, len(trial.bests) + 1):
                 self._survives(trial, rung)
 
     def has_work(self) -> bool:
@@ -44,11 +51,15 @@ class Conductor:
 
     def must_stop(self) -> bool:
         self.search.seconds = time.monotonic() - self._started
-        return bool(self.signal) or self.search.is_out_of_time()
+        return bool(self.signal or self.fault) or self.search.is_out_of_time()
 
     def next_task(self, tune_id: str) -> dict[str, Any] | None:
-        if len(self._running) >= self._allotment.at_once or (trial := self._next_trial()) is None:
+        if len(self._running) + len(self._waiting) >= self._allotment.at_once or not self._can_start():
             return None
+        if not self._ready():
+            self.search.trials.append(Trial(number=len(self.search.trials), params=next_params(self.search)))
+            self.search.store()
+        trial = self._ready()[0]
         self._running[tune_id] = trial.number
         self._show(set(self._running.values()))
         folder, path = surroundings()
@@ -56,54 +67,70 @@ class Conductor:
         return {
             "settings": self.search.trial_config(trial).model_dump_json(),
             "rung": len(trial.scores),
-            "one_rung": self._tune.scheduler == "pbt",
+            "one_rung": self._is_population,
             "cpus": needs["CPU"],
             "gpus": needs.get("GPU", 0),
             "folder": folder,
             "path": path,
         }
 
-    def record(self, tune_id: str, report: Report, seconds: float) -> bool:
-        """Returns whether the Tune trial goes on."""
-        if self.must_stop() and report.error:  # What stopped the search may have ended its processes.
+    def goes_on(self, tune_id: str, report: Report | None, seconds: float) -> bool:
+        """Take a Tune trial's report, or None if it only waits for the rest of the population."""
+        if tune_id in self._running and report:
+            trial = self.search.trials[self._running[tune_id]]
+            if self._record(trial, report, seconds) and not self._is_population:
+                return True
+            del self._running[tune_id]
+        self._show(set(self._running.values()))
+        waits = self._is_population and self.has_work() and not self._can_start() and not (report and report.error)
+        (self._waiting.add if waits else self._waiting.discard)(tune_id)
+        return waits
+
+    def _record(self, trial: Trial, report: Report, seconds: float) -> bool:
+        """Returns whether the trial has more to do."""
+        if report.blame == "storage":
+            self.fault = report.error
+        if report.error and self.must_stop():  # What stops the search is not held against the trial.
             return False
-        trial = self.search.trials[self._running[tune_id]]
         trial.seconds += seconds
         if report.error:
             trial.status, trial.error = "failed", report.error
         else:
             trial.scores, trial.metrics = report.scores, report.metrics
-            survives = self._survives(trial, len(trial.scores))
+            trial.bests.append(report.metrics.get(self.search.metric, report.scores[-1]))
+            survives = self._survives(trial, len(trial.bests))
             trial.status = "finished" if report.finished else "unfinished" if survives else "stopped"
         self.search.store()
-        goes_on = trial.status == "unfinished" and self._tune.scheduler != "pbt"
-        if not goes_on:
-            del self._running[tune_id]
         self._tell(trial, report.warnings)
         if trial.status != "unfinished":
             prune(self.search)
-        return goes_on
+        self._failures = self._failures + 1 if report.error else 0
+        if self._failures >= max(_MOST_FAILURES, 2 * self._allotment.at_once):
+            self.fault = f"{self._failures} trials in a row have failed; the last: {report.error}"
+        return trial.status == "unfinished"
 
-    def _next_trial(self) -> Trial | None:
-        search, is_population = self.search, self._tune.scheduler == "pbt"
-        idle = [t for t in search.trials if t.status == "unfinished" and t.number not in self._running.values()]
-        if ready := [trial for trial in idle if not is_population or len(trial.scores) <= search.exchanged]:
-            return ready[0]
-        if len(search.trials) < self._planned:
-            search.trials.append(Trial(number=len(search.trials), params=next_params(search)))
-            search.store()
-            return search.trials[-1]
-        if not idle or self._running:
-            return None
-        exchange(search)
-        return self._next_trial()
+    def _ready(self) -> list[Trial]:
+        running = set(self._running.values())
+        idle = [trial for trial in self.search.trials if trial.status == "unfinished" and trial.number not in running]
+        return [trial for trial in idle if not self._is_population or len(trial.scores) <= self.search.exchanged]
+
+    def _can_start(self) -> bool:
+        """Once the whole population has reached a rung, this makes the exchange."""
+        if self._ready() or len(self.search.trials) < self._planned:
+            return True
+        if self._is_population and not self._running:
+            try:
+                exchange(self.search)
+            except (GatepoolError, OSError) as error:
+                self.fault = str(error)
+        return bool(self._ready())
 
     def _survives(self, trial: Trial, rung: int) -> bool:
         if self._tune.scheduler != "asha":
             return True
         known = SimpleNamespace(trial_id=trial.number)  # Tune's own ids differ from one sitting to the next.
         self._asha.on_trial_add(None, known)
-        decision = self._asha.on_trial_result(None, known, {"rung": rung, "best": max(trial.scores[:rung])})
+        decision = self._asha.on_trial_result(None, known, {"rung": rung, "best": trial.bests[rung - 1]})
         return bool(decision == ASHAScheduler.CONTINUE)
 
     def _tell(self, trial: Trial, warnings: list[str]) -> None:
@@ -114,7 +141,7 @@ class Conductor:
             log.warning("trial %d failed: %s", trial.number, trial.error)
         elif trial.status != "unfinished":
             state = f"{trial.status} at rung {len(trial.scores)}"
-            log.info("trial %d %s: %s %.4f", trial.number, state, self.search.metric, max(trial.scores))
+            log.info("trial %d %s: %s %.4f", trial.number, state, self.search.metric, trial.bests[-1])
         self._show(set(self._running.values()))
 
 
@@ -137,18 +164,19 @@ class LedgerSearcher(Searcher):
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if error:
-            self._conductor.record(
+            self._conductor.goes_on(
                 trial_id, Report(error="Ray lost the process that held its ranks, again and again"), 0
             )
 
 
 class LedgerScheduler(FIFOScheduler):
     def __init__(self, conductor: Conductor) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._conductor = conductor
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        goes_on = self._conductor.record(trial.trial_id, Report(*result["report"]), result["time_this_iter_s"])
+        report = result["report"] and Report(*result["report"])
+        goes_on = self._conductor.goes_on(trial.trial_id, report, result["time_this_iter_s"])
         return self.CONTINUE if goes_on else self.STOP
 
 

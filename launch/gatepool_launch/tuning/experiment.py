@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from ray import tune
 
-from gatepool import Stopped
+from gatepool import GatepoolError, Stopped
 from gatepool_launch.launchers.processes import forwarding_signals
 from gatepool_launch.tuning.conductor import Conductor, LedgerScheduler, LedgerSearcher, LedgerStopper
 from gatepool_launch.tuning.ledger import Search
@@ -49,5 +49,7 @@ def run_trials(search: Search, allotment: Allotment) -> None:
                 )
         finally:
             search.store()
+    if conductor.fault:
+        raise GatepoolError(conductor.fault)
     if conductor.signal or search.has_work():  # Tune takes SIGUSR1 itself, and just returns.
         raise Stopped(conductor.signal or signal.SIGUSR1)

@@ -35,6 +35,8 @@ class Trial(BaseModel):
     status: Literal["unfinished", "finished", "stopped", "failed"] = "unfinished"
     scores: list[float] = []
     """The validation metric at each rung."""
+    bests: list[float] = []
+    """The search's metric, of the best checkpoint at each rung."""
     metrics: dict[str, int | float] = {}
     """Of its best checkpoint."""
     seconds: float = 0
@@ -78,6 +80,7 @@ class Search(Document):
         changed = differences(self.config.model_dump(), new.config.model_dump())
         if fixed := [text for key, text in changed.items() if key not in free]:
             raise GatepoolError(f"{new.out} cannot continue with {some(fixed)}: choose a new out=")
+        new.config.tune.space = self.config.tune.space  # Grids follow the order of its keys.
         return self.model_copy(update={"config": new.config})
 
     def has_work(self) -> bool:
@@ -88,7 +91,9 @@ class Search(Document):
         return self.config.tune.hours is not None and self.seconds > 3600 * self.config.tune.hours
 
     def trial_config(self, trial: Trial) -> Config:
-        rungs = {"train.validate_every": None, "train.validate_samples": self.rung_samples}
+        places = ["train", *(f"stages.{number}" for number in range(len(self.config.stages)))]
+        distance = {"validate_every": None, "validate_samples": self.rung_samples}
+        rungs = {f"{place}.{key}": value for place in places for key, value in distance.items()}
         return with_params(self.config, trial.params | rungs | {"out": str(self.out / trial.folder)})
 
     def score(self, trial: Trial) -> float | None:

@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 
-from gatepool.config.space import domains
+from gatepool.config.space import as_train_key, domains
 from gatepool.engine.run import Run
-from gatepool.storage import copy, remove, walk
+from gatepool.storage import copy_folder, remove
 from gatepool_launch.tuning.ledger import Exchange, Search, Trial
 from gatepool_launch.tuning.sampling import perturbed
 
@@ -17,7 +17,7 @@ _REPLACED_SHARE = 0.25
 
 def is_mutable(key: str) -> bool:
     """Whether trained weights and moments can go on under another value. The other keys are only inherited."""
-    if key.startswith("train."):
+    if (key := as_train_key(key)).startswith("train."):
         return key not in ("train.trainable", "train.epochs", "train.steps")
     return key.endswith("dropout") or key in ("model.norm_momentum", "input.pictures.zoom", "input.pictures.flip")
 
@@ -29,6 +29,7 @@ def exchange(search: Search) -> None:
     count = min(len(members) // 2, int(np.ceil(len(members) * _REPLACED_SHARE)))
     random = np.random.default_rng([search.config.seed, rung])
     dropped = [search.out / trial.folder for trial in members[:count]]
+    copies = {}
     for trial in members[:count]:
         source = members[-1 - random.integers(count)]
         params = {
@@ -37,11 +38,11 @@ def exchange(search: Search) -> None:
         }
         history = [*trial.exchanges, Exchange(rung=rung, source=source.number, params=trial.params)]
         changes = {"number": trial.number, "params": params, "seconds": trial.seconds, "exchanges": history}
-        search.trials[trial.number] = source.model_copy(update=changes, deep=True)
-        _fork(search, source, search.trials[trial.number])
+        copies[trial.number] = source.model_copy(update=changes, deep=True)
+        _fork(search, source, copies[trial.number])
         log.info("rung %d: trial %d goes on from trial %d", rung, trial.number, source.number)
-    # The copies count from here. Until now a kill would have left each member its own run.
-    search.exchanged = rung
+    # The copies count from here. Until now a kill or an error would have left each member its own run.
+    search.trials, search.exchanged = [copies.get(trial.number, trial) for trial in search.trials], rung
     search.store()
     for folder in dropped:
         remove(folder)
@@ -50,6 +51,5 @@ def exchange(search: Search) -> None:
 def _fork(search: Search, source: Trial, target: Trial) -> None:
     old, new = search.out / source.folder, search.out / target.folder
     remove(new)
-    for path in walk(old):
-        copy(path, new.joinpath(*path.parts[len(old.parts) :]))
+    copy_folder(old, new)
     Run.open(old).model_copy(update={"config": search.trial_config(target)}).store(new)

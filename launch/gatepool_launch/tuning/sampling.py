@@ -8,8 +8,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from gatepool.config.loading import flatten
-from gatepool.config.space import Domain, Params, domains, grid_points
+from gatepool.config.space import Domain, Params, domains, grid_points, own_params
 from gatepool_launch.tuning.ledger import Search, Trial
 
 _RANDOM_TRIALS = 8
@@ -21,9 +20,8 @@ def next_params(search: Search) -> Params:
     config, number = search.config, len(search.trials)
     space, points = domains(config), grid_points(config)
     drawn = {key: domain for key, domain in space.items() if domain.kind != "grid"}
-    defaults = {key: value for key, value in flatten(config.model_dump()).items() if key in space}
-    if number == 0 and all(key in drawn and key in defaults and defaults[key] in space[key] for key in space):
-        return {key: defaults[key] for key in space}  # The recipe itself, which the rest have to beat.
+    if number == 0 and (own := own_params(config)):
+        return own  # The recipe itself, which the rest have to beat.
 
     seed = int(np.random.SeedSequence([config.seed, number]).generate_state(1)[0])
     optuna.logging.set_verbosity(optuna.logging.ERROR)

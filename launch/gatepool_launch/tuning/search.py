@@ -26,13 +26,16 @@ log = logging.getLogger("gatepool.tune")
 
 
 def tune(
-    recipe: str | Path | Config, settings: Mapping[str, Any] | None = None, *, address: str | None = None, **more: Any
+    recipe: str | Path, settings: Mapping[str, Any] | None = None, *, address: str | None = None, **more: Any
 ) -> dict[str, Any]:
     """Search, or continue the search in `out`. Returns the best trial, and every trial from the best down.
 
     tune("gated-netvlad", {"tune.trials": 32}, data="grid", out="search")
     """
-    config = recipe if isinstance(recipe, Config) else load_search(recipe, {**(settings or {}), **more})
+    return run_search(load_search(recipe, {**(settings or {}), **more}), address)
+
+
+def run_search(config: Config, address: str | None) -> dict[str, Any]:
     if allocation.in_allocation() and os.environ["RANK"] != "0":
         allocation.serve_as_node()
     search = plan_search(config)
@@ -48,13 +51,14 @@ def plan_search(config: Config) -> Search:
     """The search as it stands in `out`, if all is well with it. Nothing is written."""
     run, training, _ = plan_run(config.model_copy(update={"out": str(locate(config.out).absolute())}))
     config, meta = run.config, torch.device("meta")
-    for each in extreme_configs(config):
+    extremes = extreme_configs(config)
+    for each in extremes:
         own = plan_run(each)[0] if each.modalities != config.modalities else run.model_copy(update={"config": each})
         check_model(own, config.tune.trial_ranks, meta)
 
     stages = config.stage_settings()
     samples = sum(stage.steps * stage.batch if stage.steps else stage.epochs * len(training) for stage in stages)
-    largest = max(stage.batch for each in extreme_configs(config) for stage in each.stage_settings())
+    largest = max(stage.batch for each in extremes for stage in each.stage_settings())
     search = Search(
         config=config,
         data_fingerprint=run.data_fingerprint,
@@ -71,6 +75,7 @@ def _resumed(search: Search) -> Search:
 
 
 def _run(search: Search, held: ExitStack) -> Search:
+    from gatepool_launch.rays.ranks import describe
     from gatepool_launch.tuning.experiment import run_trials
     from gatepool_launch.tuning.resources import allot
 
@@ -79,11 +84,10 @@ def _run(search: Search, held: ExitStack) -> Search:
     search = _resumed(search)  # Again, now that nobody else can write it.
     search.store()
     ended = sum(trial.status != "unfinished" for trial in search.trials)
-    each = " + ".join(f"{amount:g} {name}" for name, amount in allotment.each_rank.items())
     log.info(
         "%s; trials of %d x (%s), %d at a time, scored every %s samples",
         f"continuing after {ended} trials" if search.trials else f"searching {', '.join(search.config.tune.space)}",
-        *(allotment.ranks, each, allotment.at_once, f"{search.rung_samples:,}"),
+        *(allotment.ranks, describe(allotment.each_rank), allotment.at_once, f"{search.rung_samples:,}"),
     )
     if search.has_work():
         run_trials(search, allotment)

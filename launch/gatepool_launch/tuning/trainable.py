@@ -3,6 +3,7 @@
 Ray Train is not used, because under ASHA a stopped trial leaves its placement group behind.
 """
 
+import time
 from typing import Any
 
 import ray
@@ -14,6 +15,7 @@ from gatepool_launch.rays.cluster import enter
 from gatepool_launch.rays.ranks import RankGroup
 from gatepool_launch.tuning.worker import Report, TrialRank
 
+_IDLE_SECONDS = 0.2
 _TRIES = 2
 """A rank may die with its node. One that dies twice on the way to one rung is the trial's own doing."""
 
@@ -32,11 +34,14 @@ class TrialRanks(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._task["one_rung"] and self._rung > self._task["rung"]:
+            time.sleep(_IDLE_SECONDS)  # Until the population goes on. If this ended, Tune would drop its warm ranks.
+            return {"report": None}
         self._rung += 1
         for _ in range(_TRIES):
             try:
-                report = self._reach()
-                break
+                if (report := self._reach()).blame != "peer":
+                    break
             except ray.exceptions.OutOfMemoryError:
                 report = Report(error="its node ran out of memory")
             except ray.exceptions.RayActorError:

@@ -6,11 +6,13 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from logging.handlers import BufferingHandler
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gatepool import GatepoolError
 from gatepool.config import Config
 from gatepool.environment import STORE_VARIABLE
+from gatepool.errors import is_lost_peer
+from gatepool.storage import StorageError
 from gatepool_launch.rays.ranks import Rank
 
 _MOST_WARNINGS = 100
@@ -22,6 +24,7 @@ class Report(NamedTuple):
     finished: bool = False
     warnings: list[str] = []
     error: str | None = None
+    blame: Literal["trial", "peer", "storage"] = "trial"
 
 
 class TrialRank(Rank):
@@ -47,7 +50,10 @@ class TrialRank(Rank):
             self._trainer.saver.wait()
         except Exception as error:  # Whatever it is, it is this trial's result.
             cause = str(error) if isinstance(error, GatepoolError) else f"{type(error).__name__}: {error}"
-            return Report(error=" ".join(cause.split())[:500])
+            report = Report(error=" ".join(cause.split())[:500])
+            if isinstance(error, StorageError):
+                return report._replace(blame="storage")
+            return report._replace(blame="peer") if is_lost_peer(error) else report
         progress, warnings = self._trainer.progress, [record.getMessage() for record in self._warnings.buffer]
         self._warnings.flush()
         metrics = progress.best.metrics if progress.best else {}
@@ -62,7 +68,9 @@ class TrialRank(Rank):
         self._rounds = None
         vars(self).pop("_trainer", None)
         gc.collect()
-        torch.cuda.empty_cache()
+        if torch.cuda.is_initialized():
+            torch._C._cuda_clearCublasWorkspaces()  # It keeps one for each stream that a trial has made.
+            torch.cuda.empty_cache()
 
     def _start(self) -> Iterator[object]:
         # Only now, because torch reads the GPUs and threads from the environment as it is imported.

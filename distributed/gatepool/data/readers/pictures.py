@@ -1,4 +1,5 @@
 import math
+import re
 from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import groupby, islice
@@ -10,10 +11,10 @@ from numpy.typing import NDArray
 
 from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
+from gatepool.data.media.isolation import start_decoding
 from gatepool.data.readers.base import Draws, Reader, spread
 from gatepool.data.readers.dali import MOST_ITEMS, Graph, picture_graph
 from gatepool.data.readers.files import BatchFiles, Extent
-from gatepool.data.readers.workers import start_decoding
 
 _WHOLE_CENTRE = (1, 0.5, 0.5, 0)
 
@@ -92,7 +93,7 @@ class PictureReader(Reader):
                 middle = sorted(set(samples))[len(set(samples)) // 2]
                 for early in (True, False):
                     self._decode([frame for frame in frames if (frame.sample < middle) == early], views, files, into)
-            elif "decod" in str(error).lower():
+            elif "decod" in str(error).lower() and not re.search("memory|alloc", str(error), re.IGNORECASE):
                 files.condemn(samples[0], "damaged picture")
             else:
                 raise

@@ -6,10 +6,10 @@ import torch
 
 from gatepool.batch import Frames
 from gatepool.data.index import Encoding, Integers
+from gatepool.data.media.isolation import start_decoding
 from gatepool.data.readers.base import Draws, Reader
 from gatepool.data.readers.dali import HOP, MOST_ITEMS, WINDOW, Graph, log_mel_graph
 from gatepool.data.readers.files import BatchFiles, Extent
-from gatepool.data.readers.workers import start_decoding
 from gatepool.schema import SAMPLE_RATE
 
 _PCM_BYTES = 2

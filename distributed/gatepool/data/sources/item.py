@@ -22,6 +22,8 @@ Sample = dict[str, Any]
 
 
 class Item(Protocol):
+    path: Location
+
     @property
     def size(self) -> int:
         """Bytes at the source."""
@@ -42,7 +44,7 @@ class FileItem:
         return self.stamp.size
 
     def load(self, media: MediaSettings) -> Sample:
-        with local_copy(self.path) as copy, reading(self.path):
+        with reading(self.path), local_copy(self.path) as copy:
             sample: Sample = {"__key__": self.key, **_fields(copy, media)}
         if self.labels is not None:
             sample["labels.json"] = self.labels

@@ -1,6 +1,7 @@
 """Any source to the items of each split."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from gatepool.data.sources import yt8m
 from gatepool.data.sources.folders import read_class_folders
@@ -8,9 +9,11 @@ from gatepool.data.sources.item import Item
 from gatepool.data.sources.table import read_table
 from gatepool.data.splits import splits_of_shards
 from gatepool.errors import GatepoolError, some
+from gatepool.parallel import beat
 from gatepool.storage import Location, names_in, stamp, walk
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_FILES_AT_ONCE = 16
 
 
 def list_source(
@@ -28,8 +31,12 @@ def list_source(
         root, files = (source.parent, {source: file}) if file else (source, walk(source))
         if records := [path for path in files if path.suffix.lower() in yt8m.SUFFIXES]:
             names = [split] * len(records) if split else splits_of_shards(records, root)
-            for path, name in zip(records, names, strict=True):
-                splits.setdefault(name, []).extend(yt8m.list_records(path, files[path]))
+            with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+                for name, found in zip(
+                    names, pool.map(yt8m.list_records, records, map(files.__getitem__, records)), strict=True
+                ):
+                    beat("listing records")
+                    splits.setdefault(name, []).extend(found)
         elif not file:
             splits = {name: [*items] for name, items in read_class_folders(root, files, split).items()}
         else:

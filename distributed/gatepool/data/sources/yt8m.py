@@ -44,8 +44,8 @@ class Record:
     size: int
 
     def load(self, media: MediaSettings) -> Sample:
-        data = read_range(self.path, self.offset, self.size + _CHECKSUM.size)
         with reading(f"{self.path}, record at byte {self.offset - _HEADER.size:,}"):
+            data = read_range(self.path, self.offset, self.size + _CHECKSUM.size)
             payload = data[: self.size]
             if _CHECKSUM.pack(masked_crc(payload)) != data[self.size :]:
                 raise ValueError("its checksum is wrong")

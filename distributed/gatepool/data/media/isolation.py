@@ -1,3 +1,5 @@
+"""Decoding in other processes, so that a crash costs only the file that caused it."""
+
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from functools import cache
@@ -19,28 +21,28 @@ def _workers(nvdec: bool) -> Executor:
     return workers
 
 
-def start_decoding(work: Callable[[], T], *, nvdec: bool = False) -> Callable[[], T]:
+def start_decoding(work: Callable[[], T], *, nvdec: bool = False, name: str = "it") -> Callable[[], T]:
     """Call the result to wait for `work`."""
     try:
         job = _workers(nvdec).submit(work)
     except BrokenExecutor:
         _workers.cache_clear()
-        return start_decoding(work, nvdec=nvdec)
+        return start_decoding(work, nvdec=nvdec, name=name)
 
     def result() -> T:
         try:
             return job.result()
         except BrokenExecutor:
-            return _alone(work)
+            return _alone(work, name)
 
     return result
 
 
-def _alone(work: Callable[[], T]) -> T:
+def _alone(work: Callable[[], T], name: str) -> T:
     """One crash fails every job in the pool, so each is tried again where it can take no other down."""
     with process_pool(1) as worker:
         try:
             result: T = worker.submit(work).result()
         except BrokenExecutor:
-            raise DamagedError("it crashes the decoder, or runs it out of memory") from None
+            raise DamagedError(f"{name} crashes the decoder, or runs it out of memory") from None
     return result
