@@ -15,11 +15,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/gatepool demo
 
-# One test at a time, because those with several ranks already fill a small machine's cores.
+# The tests with many processes already fill a small machine's cores, so they run one at a time.
+CROWDED := tests/cluster tests/tuning tests/engine/test_update.py
+
 test: $(INSTALLED)
-	$(BIN)/pytest tests/kernels
-	$(BIN)/pytest tests/engine/test_update.py
-	$(BIN)/pytest --ignore tests/kernels --ignore tests/engine/test_update.py
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(CROWDED))
+	$(BIN)/pytest $(CROWDED)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -31,4 +32,4 @@ lint: $(INSTALLED)
 # To use an environment that is there already: make gpu-check BIN=/its/bin INSTALLED=
 gpu-check: $(INSTALLED)
 	$(BIN)/python -c 'import torch; raise SystemExit(0 if torch.cuda.is_available() else "torch finds no GPU")'
-	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -rs
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -rs --ignore=tests/cluster --ignore=tests/tuning

@@ -58,7 +58,8 @@ def _start(folder):
     """From the config to a first batch, late in the first epoch, as a resumed rank would."""
     tracemalloc.start()
     start = time.perf_counter()
-    run, training, validation = plan_run(load_config("gated-netvlad-yt8m", {"data": folder, "out": folder / "run"}))
+    run, streams, validation = plan_run(load_config("gated-netvlad-yt8m", {"data": folder, "out": folder / "run"}))
+    training = streams["data"]
     loaders = [
         Loader(split, run.data_schema, run.config.input, torch.device("cpu")) for split in (training, validation)
     ]

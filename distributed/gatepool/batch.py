@@ -6,7 +6,9 @@ from torch import Tensor
 
 from gatepool_kernels import Frames
 
-__all__ = ["Batch", "Frames"]
+__all__ = ["UNLABELLED", "Batch", "Frames"]
+
+UNLABELLED = "unlabelled"
 
 
 class Batch(NamedTuple):
@@ -17,3 +19,7 @@ class Batch(NamedTuple):
     """
     labels: Tensor
     """[batch, most labels]: class ids padded with NO_LABEL. An id past the model's is a class it never saw."""
+    targets: Tensor | None = None
+    """[batch, targets], for regression."""
+    streams: dict[str, "Batch"] = {}
+    """In training, this step's samples of the stage's other streams."""

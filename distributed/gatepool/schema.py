@@ -8,6 +8,8 @@ Kind = Literal["features", "pictures", "sound"]
 
 SAMPLE_RATE = 16_000
 NO_LABEL = -1
+TARGETS = "targets"
+"""Numeric targets are stored as features of this name, which no model is given."""
 
 
 class Modality(BaseModel):
@@ -44,3 +46,11 @@ class Schema(BaseModel):
     """Training samples of each class."""
     samples: int
     """Training samples in all."""
+    has_one_label: bool = False
+    """Whether that holds for every training sample."""
+    targets: dict[str, tuple[float, float]] = {}
+    """For regression, each one's mean and standard deviation in training."""
+
+    @property
+    def outputs(self) -> int:
+        return len(self.targets or self.classes.names)

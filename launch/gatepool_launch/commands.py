@@ -27,11 +27,12 @@ def parse(arguments: Sequence[str]) -> Options:
 
     example = "labels.csv data --labels tags --separator ';'"
     add = command("pack", "turn a table, class folders or TFRecords into shards", example, _pack, display.dataset)
-    add("source", metavar="SOURCE", help="a CSV or TSV with a path column, class folders, or TFRecords")
+    add("source", metavar="SOURCE", help="a CSV or TSV with a path column, Parquet, class folders, or TFRecords")
     add("out", metavar="OUT", help="the dataset to make or add to")
     add("--split", metavar="NAME", help="the split of a source that names none (default: train)")
     add("--labels", action="append", default=[], metavar="COLUMN", help="default: label; may be repeated")
     add("--separator", metavar="TEXT", help="what stands between the labels in a cell")
+    add("--targets", action="append", default=[], metavar="COLUMN", help="numbers to predict, in place of labels")
     add("--classes", metavar="FILE", help="fixes the class ids: a name on each line, or id,name rows")
     add("--fps", type=float, help="frames stored for each second of video (default: 4)")
     add("--short-side", type=positive, metavar="PIXELS", help="larger pictures shrink to this (default: 256)")
@@ -49,12 +50,14 @@ def parse(arguments: Sequence[str]) -> Options:
 
     add = command("eval", "score a run's best checkpoint", "run --split test --json", _evaluate, display.table)
     add("folder", metavar="RUN")
+    _add_scoring_options(add)
     add("--split", metavar="NAME", help="default: val, or the only split of --data")
     add("--data", metavar="DATA", help="default: the data that the run was trained on")
     add("--batch", type=positive, metavar="N", help="samples at once; it does not change the scores")
 
     add = command("predict", "label raw files or shards", "run clip.mp4 clips/", _predict, display.predictions)
     add("folder", metavar="RUN")
+    _add_scoring_options(add)
     add("inputs", nargs="+", metavar="INPUT", help="media files, arrays, TFRecords, tars, or folders of them")
     add("--top", type=positive, default=5, metavar="N", help="labels for each input (default: 5)")
 
@@ -94,6 +97,11 @@ def parse(arguments: Sequence[str]) -> Options:
     return options
 
 
+def _add_scoring_options(add: Callable[..., argparse.Action]) -> None:
+    add("--with", dest="others", action="append", default=[], metavar="RUN", help="average with it; may be repeated")
+    add("--kaggle", metavar="FILE", help="write each sample's 20 best classes as YouTube-8M's challenge took them")
+
+
 def _demo(options: Options) -> Result:
     from gatepool_launch.demo import run_demo
 
@@ -101,7 +109,7 @@ def _demo(options: Options) -> Result:
 
 
 def _pack(options: Options) -> Result:
-    names = ("split", "labels", "separator", "classes", "fps", "short_side", "video", "skip_bad", "workers")
+    names = ("split", "labels", "separator", "targets", "classes", "fps", "short_side", "video", "skip_bad", "workers")
     gatepool.pack(options.source, options.out, **{name: getattr(options, name) for name in names})
     return gatepool.inspect(options.out)
 
@@ -127,11 +135,21 @@ def _report(options: Options) -> Result:
 
 
 def _evaluate(options: Options) -> Result:
-    return gatepool.evaluate(options.folder, split=options.split, data=options.data, batch=options.batch)
+    return gatepool.evaluate(
+        [options.folder, *options.others],
+        split=options.split,
+        data=options.data,
+        batch=options.batch,
+        kaggle=options.kaggle,
+    )
 
 
 def _predict(options: Options) -> Result:
-    return {"predictions": gatepool.predict(options.folder, options.inputs, top=options.top)}
+    return {
+        "predictions": gatepool.predict(
+            [options.folder, *options.others], options.inputs, top=options.top, kaggle=options.kaggle
+        )
+    }
 
 
 def _bench(options: Options) -> Result:

@@ -1,5 +1,6 @@
 """Results as text for a terminal."""
 
+from gatepool.config.loading import flatten
 from gatepool.errors import some
 from gatepool_launch.options import Result
 
@@ -25,16 +26,23 @@ def dataset(result: Result) -> str:
     rows["classes"] = (
         f"{len(result['classes']):,}, up to {result['most_labels']} a sample: {some(result['classes'], 8)}"
     )
+    if result["targets"]:
+        del rows["classes"]
+        rows["targets"] = some(result["targets"], 8)
     if result["unused_fields"]:
         rows["unused fields"] = some(result["unused_fields"], 8)
     return "\n".join([table(rows), *(f"problem: {problem}" for problem in result["problems"])])
 
 
 def predictions(result: Result) -> str:
-    return "\n".join(
-        f"{each['input']}: " + ", ".join(f"{label['label']} {label['score']:.3f}" for label in each["labels"])
-        for each in result["predictions"]
-    )
+    def line(each: Result) -> str:
+        labels = [f"{label['label']} {label['score']:.3f}" for label in each.get("labels", ())]
+        rest = {name: value for name, value in each.items() if name not in ("input", "labels")}
+        return f"{each['input']}: " + ", ".join(
+            [*labels, *(f"{name} {value:.4g}" for name, value in flatten(rest).items())]
+        )
+
+    return "\n".join(map(line, result["predictions"]))
 
 
 def benchmark(result: Result) -> str:

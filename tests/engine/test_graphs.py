@@ -7,9 +7,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from gatepool.config import load_config
+from gatepool.config import TrainConfig, load_config
 from gatepool.data.dataset import Dataset
 from gatepool.data.loader import Loader
+from gatepool.data.streams import MAIN, Streams
 from gatepool.engine import stepper as stepping
 from gatepool.engine.scoring import task_with
 from gatepool.parallel import join_ranks
@@ -63,7 +64,7 @@ def test_the_steps_taken_for_a_capture_change_nothing(features, monkeypatch):
         stepper.graphs = True
         monkeypatch.setattr(stepping, "Replayed", lambda work, example: work(example))
     before = tree_map_only(torch.Tensor, torch.clone, (stepper.weights(), dict(stepper.update.moments())))
-    stepper.prepare(loader)
+    stepper.prepare(Streams({MAIN: loader}, TrainConfig(batch=12, accumulate=2)))
     torch.testing.assert_close((stepper.weights(), dict(stepper.update.moments())), before, rtol=0, atol=0)
     assert not stepper.update.skipped.any()
     assert not stepper.update.paused
@@ -80,7 +81,7 @@ def test_a_graph_trains_exactly_as_eager_steps_do(features, tmp_path):
 def test_a_step_never_synchronises_with_the_host(features):
     stepper, loader = started(features)
     batches = [loader.read(plan) for plan in islice(loader.plans(0, 0, 6, 6), 2)]
-    stepper.prepare(loader)
+    stepper.prepare(Streams({MAIN: loader}, TrainConfig(batch=12, accumulate=2)))
     assert stepper.graphs
     torch.cuda.set_sync_debug_mode("error")
     try:

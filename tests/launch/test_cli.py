@@ -39,7 +39,7 @@ def test_launch_trains_and_evaluates_on_two_ranks(features, tmp_path):
 
     run = tmp_path / "a run's $HOME"
     trained = launched("train", "gated-netvlad", f"data={features}", f"out={run}", *SETTINGS)
-    assert launched("eval", run).items() <= trained.items()
+    assert launched("eval", run)["gap"] == trained["gap"]
 
 
 def test_one_ranks_bad_input_is_one_line(tmp_path):

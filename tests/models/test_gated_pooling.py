@@ -3,26 +3,7 @@ import torch
 from torch.nn.functional import normalize
 
 from gatepool.batch import Batch, Frames
-from gatepool.config import load_config
-from gatepool.schema import Classes, MediaSettings, Modality, Schema
-from gatepool.tasks import build_task
-
-
-def task_for(recipe, modalities, classes=7, **settings):
-    schema = Schema(
-        modalities=modalities,
-        classes=Classes(names=[str(number) for number in range(classes)]),
-        media=MediaSettings(),
-        class_counts=[3] * classes,
-        samples=10,
-    )
-    torch.manual_seed(0)
-    changes = {key.replace("__", "."): value for key, value in settings.items()}
-    return build_task(schema, load_config(recipe, {"data": "", "out": "", **changes}))
-
-
-def stored(width):
-    return Modality(kind="features", width=width, dtype="uint8")
+from tests.models.support import stored, task_for
 
 
 def published_forward(weights, rgb, audio):
@@ -74,43 +55,3 @@ def test_the_youtube_recipe_has_the_published_size(classes, count):
     with torch.device("meta"):
         task = task_for("gated-netvlad-yt8m", {"audio": stored(128), "rgb": stored(1024)}, classes)
     assert sum(weight.numel() for weight in task.parameters()) == count
-
-
-EVERY_KIND = {"type": stored(6), "sound": Modality(kind="sound"), "video": Modality(kind="pictures")}
-VARIANTS = [
-    {},
-    {"model__pooling": "mean", "model__hidden": None, "model__feature_norm": "separate"},
-    {"model__hidden_activation": True, "model__expert_hidden": 5, "model__dropout": 0.3},
-]
-
-
-def every_kind(lengths):
-    shapes = {"type": (9, 6), "sound": (37, 64), "video": (3, 16, 16, 3)}
-    inputs = {}
-    for (name, shape), own in zip(shapes.items(), torch.tensor(lengths), strict=True):
-        values = torch.randint(256, (len(own), *shape), dtype=torch.uint8)
-        values[~Frames(values, own).mask] = 0
-        inputs[name] = Frames(values / 50 if name == "sound" else values, own)
-    return inputs
-
-
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_a_prediction_depends_on_neither_the_batch_nor_its_padding(variant):
-    model = task_for("gated-netvlad", EVERY_KIND, model__encoder_width=8, **variant).model
-    inputs = every_kind([[9, 0, 4, 1], [37, 22, 0, 1], [3, 1, 2, 0]])
-    model(inputs)
-    together = model.eval()(inputs)
-    for row in range(4):
-        alone = {
-            name: Frames(x.values[row, None, : max(1, x.lengths[row])], x.lengths[row, None])
-            for name, x in inputs.items()
-        }
-        torch.testing.assert_close(model(alone)[0], together[row])
-
-
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_every_weight_gets_a_finite_gradient_when_modalities_are_absent(variant):
-    task = task_for("gated-netvlad", EVERY_KIND, model__encoder_width=8, **variant)
-    task(Batch(every_kind([[9, 3], [0, 0], [0, 0]]), torch.tensor([[1], [2]])))["cross_entropy"].backward()
-    assert all(weight.grad.isfinite().all() for weight in task.parameters())
-    assert not any(weight.grad.any() for weight in task.model.inputs.parameters())

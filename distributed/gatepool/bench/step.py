@@ -1,7 +1,7 @@
 """The training step alone, on batches that are already on the device."""
 
 from contextlib import closing
-from itertools import cycle, islice
+from itertools import cycle
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -10,8 +10,8 @@ from gatepool.bench.hardware import limits, peak_gib
 from gatepool.bench.timing import seconds_each
 from gatepool.config import TrainConfig
 from gatepool.data.loader import Loader
+from gatepool.data.streams import MAIN, Streams
 from gatepool.engine.stepper import Stepper
-from gatepool.parallel import rank, world_size
 from gatepool.tasks import Task
 from gatepool_kernels import use_backend
 
@@ -20,8 +20,8 @@ _UPDATE_BYTES, _WEIGHT_READS = 24, 2
 
 
 def time_step(task: Task, loader: Loader, settings: TrainConfig, device: torch.device) -> dict[str, float]:
-    size = settings.rank_batch(world_size())
-    batches = [loader.read(plan) for plan in islice(loader.plans(0, rank() * size, size, world_size() * size), 2)]
+    streams = Streams({MAIN: loader}, settings)
+    batches = streams.first(2)
     with FlopCounterMode(display=False) as counter, torch.no_grad(), use_backend("reference"):
         task(batches[0])
     operations = 3 * counter.get_total_flops() * settings.accumulate  # Going back costs twice the way forward.
@@ -29,7 +29,7 @@ def time_step(task: Task, loader: Loader, settings: TrainConfig, device: torch.d
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     with closing(Stepper(task, settings, device)) as stepper:
-        stepper.prepare(loader)
+        stepper.prepare(streams)
         rotation = cycle(batches)
         seconds = seconds_each(lambda: stepper.step([next(rotation)] * settings.accumulate, settings.lr), device)
     peak, dtype = peak_gib(device), torch.bfloat16 if stepper.bf16 else torch.float32

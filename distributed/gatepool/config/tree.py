@@ -73,17 +73,34 @@ class ModelConfig(Section):
     encoder_width: PositiveInt = 128
     feature_norm: Literal["joint", "separate", "none"] = "none"
 
-    pooling: Literal["netvlad", "mean"] = "netvlad"
+    pooling: Literal[
+        "netvlad", "netrvlad", "netfv", "nextvlad", "soft-dbow", "gated-dbof", "gru", "lstm", "mean", "max"
+    ] = "netvlad"
     clusters: OneOrMore[PositiveInt] = [32]
+    groups: OneOrMore[PositiveInt] = [8]
+    joined: bool = False
     pooled_dropout: Share = 0
     hidden: PositiveInt | None = 512
+    hidden_norm: bool = False
     hidden_activation: bool = False
     dropout: Share = 0
 
     hidden_gate: bool = True
-    experts: int = Field(2, ge=1, le=64)
+    gate_reduction: PositiveInt | None = None
+    experts: int = Field(2, ge=0, le=64)
     expert_hidden: PositiveInt | None = None
     class_gate: bool = True
+    branches: PositiveInt = 3
+    temperature: NonNegativeFloat = 3
+
+    width: PositiveInt = 128
+    layers: PositiveInt = 2
+    heads: PositiveInt = 4
+    set_pooling: Literal["max", "min", "sum", "mean", "attention"] = "max"
+    early: Literal["concatenate", "add"] = "concatenate"
+    late: Literal["mean", "max"] = "mean"
+    rank: PositiveInt = 4
+    annealing: PositiveInt = 50
 
     init: Literal["published", "prior"] = "prior"
     norm_momentum: float = Field(0.1, gt=0, le=1)
@@ -96,6 +113,8 @@ class TrainConfig(Section):
     batch: PositiveInt = 32
     accumulate: PositiveInt = 1
     trainable: OneOrMore[str] = ["*"]
+    losses: OneOrMore[str] = ["*"]
+    streams: dict[Literal["unlabelled"], NonNegativeInt] = {}
 
     lr: PositiveFloat = 1e-3
     schedule: Literal["cosine", "staircase", "constant"] = "cosine"
@@ -138,6 +157,11 @@ class TrainConfig(Section):
             raise GatepoolError("BatchNorm needs at least 2 samples in a forward pass: raise train.batch")
         return self.batch // parts
 
+    def stream_batches(self, ranks: int) -> dict[str, int]:
+        """The same for each stream, of which `data` holds the labelled samples."""
+        size = self.rank_batch(ranks)
+        return {"data": size} | {name: times * size for name, times in self.streams.items() if times}
+
 
 class TuneConfig(Section):
     space: dict[str, Any] = {}
@@ -168,7 +192,7 @@ class Config(Section):
     out: str
     seed: NonNegativeInt = 0
     modalities: OneOrMore[str] | None = None
-    task: str = "classification"
+    task: str | None = None
     kernels: Literal["auto", "triton", "reference"] = "auto"
     eval_batch: PositiveInt = 128
     validation_subset: PositiveInt | None = None

@@ -15,7 +15,7 @@ from gatepool.data.manifest import MANIFEST, Manifest, SplitEntry
 from gatepool.data.splits import held_out, split_name
 from gatepool.errors import GatepoolError, unknown
 from gatepool.locks import locked
-from gatepool.schema import Schema
+from gatepool.schema import TARGETS, Schema
 from gatepool.storage import Location, local_copy, locate, replacing, stamp, stamps
 
 log = logging.getLogger(__name__)
@@ -47,12 +47,15 @@ class Split:
             return self
         return replace(self, rows=np.sort(np.random.default_rng(0).choice(self.rows, size, replace=False)))
 
-    def require_labels(self) -> "Split":
+    def unlabelled(self) -> "Split":
+        return replace(self, rows=self.rows[~self.index.labelled[self.rows]])
+
+    def require_labels(self, *, quietly: bool = False) -> "Split":
         """The labelled samples, of which there must be some."""
         labelled = self.labelled()
         if not len(labelled):
             raise GatepoolError(f"the split {self.name!r} has no labels; in tars they are 'cls' or 'labels.json'")
-        if missing := len(self) - len(labelled):
+        if (missing := len(self) - len(labelled)) and not quietly:
             log.warning("leaving out %d samples of %r that have no label", missing, self.name)
         return labelled
 
@@ -135,7 +138,7 @@ class Dataset:
         available = {
             name: modality
             for name, modality in self.manifest.modalities.items()
-            if train.index.locations(name).lengths[train.rows].any()
+            if name != TARGETS and train.index.locations(name).lengths[train.rows].any()
         }
         for name in modalities or ():
             if name not in available:
@@ -146,4 +149,6 @@ class Dataset:
             media=self.manifest.media,
             class_counts=train.index.class_counts(train.rows, len(self.manifest.classes.names)).tolist(),
             samples=len(train),
+            has_one_label=bool((train.index.label_counts(train.rows) == 1).all()),
+            targets=dict.fromkeys(self.manifest.targets, (0.0, 1.0)),
         )

@@ -110,6 +110,11 @@ class Index:
         labels[present] = self._labels[places[present]]
         return labels
 
+    def label_counts(self, rows: Integers) -> Integers:
+        """Leaving out the samples that could not be indexed."""
+        counts: Integers = np.diff(self._first_label)[rows]
+        return np.delete(counts, list(self.faults(rows)))
+
     def class_counts(self, rows: Integers, classes: int) -> Integers:
         counts = np.zeros(classes, np.int64)
         for start in range(0, len(rows), _ROWS_AT_ONCE):

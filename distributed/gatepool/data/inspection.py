@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gatepool.data.dataset import Dataset, Split
 from gatepool.errors import some
-from gatepool.schema import SAMPLE_RATE
+from gatepool.schema import SAMPLE_RATE, TARGETS
 
 
 def inspect(data: str | Path) -> dict[str, Any]:
@@ -46,7 +46,10 @@ def inspect(data: str | Path) -> dict[str, Any]:
         "held_out": len(dataset.split("val")) if dataset.holds_out else 0,
         "shards": sum(len(split.shards) for split in splits.values()),
         "bytes": sum(shard.size for entry in manifest.splits.values() for shard in entry.shards),
-        "modalities": {name: _modality(name, dataset, list(splits.values())) for name in manifest.modalities},
+        "modalities": {
+            name: _modality(name, dataset, list(splits.values())) for name in manifest.modalities if name != TARGETS
+        },
+        "targets": manifest.targets,
         "classes": manifest.classes.names,
         "most_labels": max(split.index.most_labels for split in splits.values()),
         "unused_fields": manifest.unused_fields,
@@ -66,7 +69,7 @@ def _modality(name: str, dataset: Dataset, splits: list[Split]) -> dict[str, Any
 def _split_problems(split: Split) -> list[str]:
     problems = [f"corrupt: {reason}" for reason in split.index.faults(split.rows).values()]
     if unlabelled := len(split) - len(split.labelled()):
-        problems.append(f"{split.name}: {unlabelled:,} samples have no label, so train and eval leave them out")
+        problems.append(f"{split.name}: {unlabelled:,} samples have no label, so only CMML learns from them")
     occurrences = split.index.keys.value_counts()
     if repeated := occurrences.field("values").filter(pc.greater(occurrences.field("counts"), 1)).to_pylist():
         problems.append(f"{split.name}: {len(repeated):,} keys occur more than once: {some(repeated)}")

@@ -25,7 +25,7 @@ from gatepool.data.readers.fetching import Fetcher
 from gatepool.data.readers.files import BatchFiles, Extent, FetchedFiles, LocalFiles
 from gatepool.errors import GatepoolError, some
 from gatepool.parallel import local_world_size, own_cores
-from gatepool.schema import NO_LABEL, Schema
+from gatepool.schema import NO_LABEL, TARGETS, Modality, Schema
 
 BATCH_BYTES = 512 * 2**20
 """An evaluation batch shrinks to this, down to one sample, since whole videos may be long."""
@@ -57,10 +57,13 @@ class Loader:
     def __init__(self, split: Split, schema: Schema, config: InputConfig, device: torch.device) -> None:
         self.split, self.schema, self._device = split, schema, device
         stored = split.manifest.modalities
-        if not stored.keys() & schema.modalities.keys():
+        if schema.modalities and not stored.keys() & schema.modalities.keys():
             raise GatepoolError(f"the model takes {some(schema.modalities)}, but the data has {some(stored)}")
         self._readers = {}
-        for name, expected in schema.modalities.items():
+        targets = (
+            {TARGETS: Modality(kind="features", width=len(schema.targets), dtype="float32")} if schema.targets else {}
+        )
+        for name, expected in (schema.modalities | targets).items():
             found = stored.get(name, expected)
             if (found.kind, found.width) != (expected.kind, expected.width):
                 raise GatepoolError(f"the model's {name!r} is {describe(expected)}, the data's {describe(found)}")
@@ -156,7 +159,8 @@ class Loader:
         with _beside_training(self._device), self.files(plan) as files:
             inputs = {name: reader.read(files, rows, _draws(reader, plan)) for name, reader in self._readers.items()}
             labels = torch.from_numpy(self._class_ids[self.split.index.labels(rows)])
-            return Batch(inputs, labels.to(self._device)), files.faults
+            targets = inputs.pop(TARGETS).values[:, 0] if self.schema.targets else None
+            return Batch(inputs, labels.to(self._device), targets), files.faults
 
     def _ahead(self, plans: Iterator[Plan]) -> Generator[Read, None, None]:
         # An object store's threads mostly wait.

@@ -28,6 +28,8 @@ class Manifest(Document):
     splits: dict[str, SplitEntry] = {}
     modalities: dict[str, Modality] = {}
     classes: Classes = Classes()
+    targets: list[str] = []
+    """The names of the numbers to predict, in a dataset for regression."""
     media: MediaSettings = MediaSettings()
     unused_fields: list[str] = []
     """Members of the tars that are neither a modality nor a label."""

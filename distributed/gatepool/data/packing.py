@@ -5,6 +5,8 @@ import random
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import ValidationError
 
@@ -12,16 +14,17 @@ from gatepool.data.classes import assign_ids, numbered, read_class_file
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.sources import yt8m
 from gatepool.data.sources.item import FileItem, Item
-from gatepool.data.sources.listing import list_source
+from gatepool.data.sources.listing import Source, list_source
 from gatepool.data.splits import split_name
 from gatepool.data.staging import Staging, pack_shard, read_receipt, staging
 from gatepool.data.writing import SHARD_BYTES, ShardJob, add_split, index_name, labels_in, plan_shards
-from gatepool.errors import GatepoolError
+from gatepool.errors import GatepoolError, some
 from gatepool.parallel import (
     beat,
     deal_from_first_rank,
     gather_objects,
     join_ranks,
+    local_world_size,
     on_first_rank,
     own_cores,
     watching,
@@ -41,12 +44,13 @@ Plan = dict[str, list[ShardJob]]
 
 
 def pack(
-    source: str | Location,
+    source: Source,
     out: str | Location,
     *,
     split: str | None = None,
     labels: str | Sequence[str] = (),
     separator: str | None = None,
+    targets: str | Sequence[str] = (),
     classes: str | Location | None = None,
     fps: float | None = None,
     short_side: int | None = None,
@@ -56,18 +60,25 @@ def pack(
 ) -> Manifest:
     """Write `source` into the dataset `out`, or add its splits to it. The ranks of a launcher share the shards."""
     # Absolute, so that a shard's receipt holds from any folder.
-    folder, labels = locate(out).absolute(), [labels] if isinstance(labels, str) else labels
+    folder = locate(out).absolute()
+    labels, targets = ([names] if isinstance(names, str) else list(names) for names in (labels, targets))
     plan: Plan = {}
     left: list[ShardJob] = []
     stage: Staging
 
     def prepare() -> Manifest:
         nonlocal stage
-        splits = list_source(locate(source).absolute(), None if split is None else split_name(split), labels, separator)
+        spool = Path(stack.enter_context(TemporaryDirectory(prefix="gatepool-")), "samples")
+        splits = list_source(source, spool, None if split is None else split_name(split), labels, separator, targets)
+        if spool.exists() and world_size() > local_world_size():
+            raise GatepoolError("Parquet files and Python's samples are packed on one machine")
         stage = stack.enter_context(staging(folder))
         manifest = Manifest.read(folder / MANIFEST) if stamp(folder / MANIFEST) else Manifest()
         if taken := sorted(splits.keys() & manifest.splits.keys()):
             raise GatepoolError(f"{out} already has the split {taken[0]!r}: name another with --split")
+        if manifest.splits and manifest.targets != targets:
+            raise GatepoolError(f"{out} has {some(manifest.targets) or 'no targets'}, and its splits must agree")
+        manifest.targets = list(targets)
         _apply_media(manifest, folder, fps=fps, short_side=short_side, video=video)
         if classes is not None:
             _apply_class_file(manifest, folder, locate(classes))

@@ -26,7 +26,8 @@ def describe_path(stepper: Stepper, settings: TrainConfig, loader: Loader, devic
 
 
 def describe_job(weights: int, schema: Schema, training: Loader, validation: Loader) -> str:
+    outputs = f"{schema.outputs:,} {'targets' if schema.targets else 'classes'}"
     return (
-        f"{weights:,} parameters; {', '.join(schema.modalities)} -> {len(schema.classes.names):,} classes; "
+        f"{weights:,} parameters; {', '.join(schema.modalities)} -> {outputs}; "
         f"{len(training.split):,} samples for training, {len(validation.split):,} for validation"
     )

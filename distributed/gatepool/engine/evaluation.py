@@ -9,22 +9,28 @@ from gatepool.data.classes import translation
 from gatepool.data.dataset import Dataset, Split
 from gatepool.data.foreign import PIPE
 from gatepool.data.loader import Loader
-from gatepool.engine.run import Run
+from gatepool.engine.ensembles import Runs, Trained
+from gatepool.engine.kaggle import PAIRS, write_kaggle
 from gatepool.engine.runtime import chosen_kernels
-from gatepool.engine.scoring import best_task, measure
+from gatepool.engine.scoring import measure
 from gatepool.errors import GatepoolError, some
-from gatepool.parallel import join_ranks, local_device, watching
-from gatepool.storage import locate
+from gatepool.parallel import join_ranks, local_device, on_first_rank, watching
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(
-    run: str | Path, *, split: str | None = None, data: str | Path | None = None, batch: int | None = None
+    run: Runs,
+    *,
+    split: str | None = None,
+    data: str | Path | None = None,
+    batch: int | None = None,
+    kaggle: str | Path | None = None,
 ) -> dict[str, float]:
-    """The metrics of the run's best checkpoint, by default on its validation split."""
-    stored, device = Run.open(locate(run)), local_device()
-    config = stored.config
+    """The metrics of a run's best checkpoint, or of several runs' mean, by default on the validation split."""
+    trained, device = Trained(run), local_device()
+    stored, run = trained.run, str(trained.folders[0])
+    config = stored.config.model_copy(update={"eval_batch": batch or stored.config.eval_batch})
     if data is None and config.data.startswith(PIPE):
         raise GatepoolError(f"{run} was trained from a command, which runs only if you give it as --data")
     dataset = Dataset(config.data if data is None else data)
@@ -32,14 +38,24 @@ def evaluate(
     if data is None and not same_data:
         raise GatepoolError(f"{config.data} has changed since {run} was trained: give it as --data to use it")
     loader = Loader(_choose(dataset, split, same_data).require_labels(), stored.data_schema, config.input, device)
-    _check_classes(loader)
+    _check_labels(loader)
     join_ranks()
     with watching(config.stall_seconds), chosen_kernels(config, device):
-        return measure(best_task(locate(run), stored, device), loader, batch or config.eval_batch, config.max_corrupt)
+        task = trained.task(device)
+        metrics, (rows, scored, _) = measure(task, loader, config, thoroughly=True)
+    if kaggle is not None:
+        answers = zip(map(loader.split.index.key, rows), task.predictions(scored, PAIRS), strict=True)
+        on_first_rank(lambda: write_kaggle(kaggle, ({"input": key, **answer} for key, answer in answers)))
+    return metrics
 
 
-def _check_classes(loader: Loader) -> None:
+def _check_labels(loader: Loader) -> None:
     split, schema = loader.split, loader.schema
+    if list(schema.targets) != split.manifest.targets:
+        wanted, found = (some(names) or "classes" for names in (schema.targets, split.manifest.targets))
+        raise GatepoolError(f"the run predicts {wanted}, but the data has {found}")
+    if schema.targets:
+        return
     counts = split.index.class_counts(split.rows, len(split.manifest.classes.names))
     trained = np.isin(translation(split.manifest.classes, schema.classes), np.flatnonzero(schema.class_counts))
     if counts.any() and not counts[trained].any():

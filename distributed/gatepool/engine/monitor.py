@@ -68,7 +68,11 @@ class Monitor:
 
     def validation(self, step: int, metrics: dict[str, float], is_best: bool) -> None:
         self._record("val", step, metrics)
-        scores = "  ".join(f"{name} {value:.4f}" for name, value in metrics.items() if name not in ("count", "corrupt"))
+        scores = "  ".join(
+            f"{name} {value:.4f}"
+            for name, value in metrics.items()
+            if name not in ("count", "corrupt") and "." not in name
+        )
         log.info("step %d: val %s%s", step, scores, "  (best)" if is_best else "")
 
     def publish(self) -> None:

@@ -16,11 +16,12 @@ from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SU
 from gatepool.data.sources import yt8m
 from gatepool.data.sources.item import FileItem, Item
 from gatepool.data.writing import add_split, labels_in, plan_shards, write_shard
-from gatepool.engine.run import Run
+from gatepool.engine.ensembles import Runs, Trained
+from gatepool.engine.kaggle import PAIRS, write_kaggle
 from gatepool.engine.runtime import chosen_kernels
-from gatepool.engine.scoring import best_task, score_split
+from gatepool.engine.scoring import score_split
 from gatepool.errors import GatepoolError, some
-from gatepool.parallel import join_ranks, local_device, watching
+from gatepool.parallel import join_ranks, local_device, on_first_rank, watching
 from gatepool.schema import Classes, MediaSettings, Schema
 from gatepool.storage import Location, Stamp, locate, names_in, stamp, walk
 from gatepool.workers import in_parallel
@@ -32,14 +33,17 @@ Input = tuple[Location, Stamp | None]
 """A raw file, or with None a tar or dataset."""
 
 
-def predict(run: str | Path, inputs: Sequence[str | Path] | str | Path, *, top: int = 5) -> list[dict[str, Any]]:
-    """One prediction for each file, and for each sample of a shard or dataset, in order."""
-    stored, device = Run.open(locate(run)), local_device()
+def predict(
+    run: Runs, inputs: Sequence[str | Path] | str | Path, *, top: int = 5, kaggle: str | Path | None = None
+) -> list[dict[str, Any]]:
+    """One prediction for each file, and for each sample of a shard or dataset, in order. Several runs are averaged."""
+    trained, device = Trained(run), local_device()
+    stored, top = trained.run, max(top, PAIRS) if kaggle else top
     config, schema = stored.config, stored.data_schema
     given = [inputs] if isinstance(inputs, str | Path) else inputs
     paths = [found for path in given for found in _expand(locate(path), schema)]
     join_ranks()
-    task = best_task(locate(run), stored, device)
+    task = trained.task(device)
 
     predictions = []
     with chosen_kernels(config, device):
@@ -50,11 +54,15 @@ def predict(run: str | Path, inputs: Sequence[str | Path] | str | Path, *, top: 
             if len(empty := np.flatnonzero(lengths == 0)):
                 raise GatepoolError(f"{names[empty[0]]} has none of what the model takes: {some(schema.modalities)}")
             with watching(config.stall_seconds):
-                scored, faults = score_split(task, Loader(split, schema, config.input, device), config.eval_batch, top)
+                _, scored, faults = score_split(
+                    task, Loader(split, schema, config.input, device), config.eval_batch, top
+                )
             if faults:
                 raise GatepoolError(some(faults))
             answers = task.predictions(scored, top)
             predictions += [{"input": name, **answer} for name, answer in zip(names, answers, strict=True)]
+    if kaggle is not None:
+        on_first_rank(lambda: write_kaggle(kaggle, predictions))
     return predictions
 
 

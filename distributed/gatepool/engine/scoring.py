@@ -1,24 +1,24 @@
 """Runs a plain model over a split. Validation, `eval` and `predict` all come through here."""
 
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from gatepool.config import Config
 from gatepool.data.corruption import CorruptSamples
+from gatepool.data.index import Integers
 from gatepool.data.loader import Loader
 from gatepool.engine import signals
-from gatepool.engine.checkpoint import Checkpoints, Tensors
-from gatepool.engine.run import Run
+from gatepool.engine.checkpoint import Tensors
 from gatepool.engine.runtime import repeatable
 from gatepool.errors import GatepoolError, Stopped
-from gatepool.parallel import beat, gather_objects, rank, tensors_from_first_rank, world_size
+from gatepool.parallel import beat, gather_objects, rank, world_size
 from gatepool.progress import progress_bar
 from gatepool.schema import Schema
-from gatepool.storage import Location
 from gatepool.tasks import Task, build_task
+from gatepool.tasks.base import Scored
 
 
 def task_with(weights: Tensors | None, schema: Schema, config: Config, device: torch.device) -> Task:
@@ -30,13 +30,16 @@ def task_with(weights: Tensors | None, schema: Schema, config: Config, device: t
     return task.to(device)
 
 
-def best_task(folder: Location, run: Run, device: torch.device) -> Task:
-    weights = tensors_from_first_rank(Checkpoints(folder).best_weights, device)
-    return task_with(weights, run.data_schema, run.config, device)
+class SplitScores(NamedTuple):
+    rows: Integers
+    """Of the sound samples, each once and in order."""
+    scored: Scored
+    faults: list[str]
+    """Why each other sample is corrupt."""
 
 
-def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = None) -> tuple[list[Tensor], list[str]]:
-    """On every rank: `task.score` of each sound sample, once and in order, and why each other one is corrupt.
+def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = None) -> SplitScores:
+    """`task.score` of every sample, on every rank.
 
     Ranks take turns at the batches that one rank would form, so their number cannot change a score.
     """
@@ -50,7 +53,7 @@ def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = N
             beat(f"scoring {loader.split.name!r}")
             faults += found
             if batch is not None:
-                scored.append([rows, *(part.numpy(force=True) for part in task.score(batch, top))])
+                scored.append((rows, {name: part.numpy(force=True) for name, part in task.score(batch, top).items()}))
             if signals.received():
                 break
     by_rank, faults_by_rank, received = zip(*gather_objects((scored, faults, signals.received())), strict=True)
@@ -59,16 +62,22 @@ def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = N
     faults = sorted(fault for each in faults_by_rank for fault in each)
     if not any(by_rank):
         raise GatepoolError(f"every sample of {loader.split.name!r} is corrupt; for one: {faults[0]}")
-    in_order = sorted((batch for each in by_rank for batch in each), key=lambda batch: batch[0][0])
-    all_rows, *parts = (torch.from_numpy(np.concatenate(part)) for part in zip(*in_order, strict=True))
+    row_lists, outputs = zip(
+        *sorted((batch for each in by_rank for batch in each), key=lambda batch: batch[0][0]), strict=True
+    )
+    all_rows = np.concatenate(row_lists)
+    parts = {name: torch.from_numpy(np.concatenate([each[name] for each in outputs])) for name in outputs[0]}
 
-    for part in parts:
+    for part in parts.values():
         if len(broken := part.isnan().nonzero()):
-            raise GatepoolError(f"{loader.split.describe(int(all_rows[broken[0, 0]]))}: the model's scores are NaN")
-    return parts, faults
+            raise GatepoolError(f"{loader.split.describe(all_rows[int(broken[0, 0])])}: the model's scores are NaN")
+    return SplitScores(all_rows, parts, faults)
 
 
-def measure(task: Task, loader: Loader, batch_size: int, max_corrupt: float) -> dict[str, float]:
-    scored, faults = score_split(task, loader, batch_size)
-    CorruptSamples(len(loader.split), max_corrupt).add(faults, len(loader.split))
-    return {"count": len(scored[0]), **({"corrupt": len(faults)} if faults else {}), **task.summarise(scored)}
+def measure(task: Task, loader: Loader, config: Config, *, thoroughly: bool) -> tuple[dict[str, float], SplitScores]:
+    """Thoroughly, with the task's costly metrics too, unless the split is too large for them."""
+    depth = task.depth(len(loader.split)) if thoroughly else None
+    rows, scored, faults = scores = score_split(task, loader, config.eval_batch, depth)
+    CorruptSamples(len(loader.split), config.max_corrupt).add(faults, len(loader.split))
+    counts = {"count": len(rows)} | ({"corrupt": len(faults)} if faults else {})
+    return counts | task.summarise(scored, depth is not None), scores

@@ -3,14 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
-from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
 from gatepool.batch import Batch
 from gatepool.config import TrainConfig
-from gatepool.data.loader import Loader
+from gatepool.data.streams import Streams
 from gatepool.engine.checkpoint import Tensors
 from gatepool.engine.graphs import Replayed
 from gatepool.engine.update import Update, matches
@@ -45,9 +44,10 @@ class Stepper:
         self._run: Callable[[list[Batch]], Losses] = self._eagerly
         self._in_flight: deque[torch.cuda.Event] = deque()
 
-    def step(self, micro_batches: list[Batch], learning_rate: float) -> Losses:
+    def step(self, micro_batches: list[Batch], learning_rate: float, epoch: float = 0) -> Losses:
         """Train on this rank's micro-batches, and return their mean losses."""
         self.update.learning_rate.fill_(learning_rate)
+        self._task.epoch.fill_(epoch)
         losses = self._run(micro_batches)
         if self._device.type == "cuda":
             # Queued steps hold their batches, so the host may run only a little ahead. The GPU never idles here.
@@ -57,11 +57,11 @@ class Stepper:
                 self._in_flight.popleft().synchronize()
         return losses
 
-    def prepare(self, loader: Loader) -> None:
+    def prepare(self, streams: Streams) -> None:
         """Capture the step, if it is to be replayed from a CUDA graph. The steps that this takes change nothing."""
         if not self.graphs:
             return
-        example = [loader.read(plan) for plan in islice(loader.plans(0, 0, self.size, self.size), self._accumulate)]
+        example = streams.first(self._accumulate)
         state = [*self._task.buffers(), self.update.skipped, self.update.paused]
         before = [tensor.clone() for tensor in state]
         self.update.paused.fill_(True)
@@ -96,7 +96,8 @@ class Stepper:
 def _wants_graphs(task: Task, settings: TrainConfig) -> bool:
     """By default only where the step is known to be capturable: built-in parts, on one rank."""
     built_in = all(type(module).__module__.startswith(("gatepool.", "torch.nn.")) for module in task.modules())
-    return built_in and world_size() == 1 if settings.graphs is None else settings.graphs
+    capturable = built_in and all(getattr(module, "capturable", True) for module in task.modules())
+    return capturable and world_size() == 1 if settings.graphs is None else settings.graphs
 
 
 def _set_modes(task: Task, trainable: list[str], synchronised: bool) -> None:

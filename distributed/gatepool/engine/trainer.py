@@ -10,6 +10,7 @@ import torch
 
 from gatepool.config import Config, TrainConfig
 from gatepool.data.loader import Loader
+from gatepool.data.streams import MAIN, Streams
 from gatepool.engine.checkpoint import Checkpoints, Tensors
 from gatepool.engine.describe import describe_job, describe_path
 from gatepool.engine.monitor import Monitor
@@ -22,7 +23,7 @@ from gatepool.engine.scoring import measure, task_with
 from gatepool.engine.signals import StopPoll
 from gatepool.engine.stepper import Stepper
 from gatepool.errors import Stopped
-from gatepool.parallel import beat, on_first_rank, rank, tensors_from_first_rank, world_size
+from gatepool.parallel import beat, on_first_rank, rank, tensors_from_first_rank
 from gatepool.storage import locate
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class Resumed:
 @dataclass
 class Trainer:
     config: Config
-    training: Loader
+    streams: dict[str, Loader]
     validation: Loader
     checkpoints: Checkpoints
     saver: Saver
@@ -51,7 +52,7 @@ class Trainer:
     resumed: Resumed
 
     def __post_init__(self) -> None:
-        self.progress = self.resumed.progress
+        self.progress, self.training = self.resumed.progress, self.streams[MAIN]
 
     @property
     def is_finished(self) -> bool:
@@ -69,7 +70,7 @@ class Trainer:
                 on_first_rank(self.saver.wait)
 
     def _train_stage(self, stepper: Stepper, schedule: Schedule) -> Rounds:
-        settings, progress, size = schedule.settings, self.progress, stepper.size
+        settings, progress = schedule.settings, self.progress
         title = f"stage {progress.stage + 1}" if self.config.stages else "train"
         self.monitor.begin_stage(title, progress.stage_step, schedule.planned_steps(progress))
         if progress.owes_validation:
@@ -77,8 +78,8 @@ class Trainer:
             yield progress
 
         tally = Tally(settings, stepper.update, len(self.training.split), self.config.max_corrupt)
-        first = progress.positions["data"] + rank() * size
-        batches = self.training.shuffled(self._seed(progress.stage), first, size, size * world_size(), tally.faults)
+        streams = Streams(self.streams, settings)
+        batches = streams.batches(self._seed(progress.stage), progress.positions, tally.faults)
         stop_poll = StopPoll(self.device)
         with closing(batches), tracing(locate(self.config.out), settings.profile) as mark_step:
             while schedule.steps_left(progress):
@@ -89,10 +90,12 @@ class Trainer:
                 # Seeded anew at each step, so a resumed run draws the same dropout with no state to save.
                 torch.manual_seed(self._seed(progress.stage, progress.step, rank()))
                 rate = schedule.learning_rate(progress)
-                tally.losses.append(stepper.step(micro_batches, rate))
+                tally.losses.append(
+                    stepper.step(micro_batches, rate, progress.positions[MAIN] / len(self.training.split))
+                )
                 progress.step += 1
                 progress.stage_step += 1
-                progress.positions["data"] += settings.batch
+                streams.advance(progress.positions)
                 self.monitor.advance()
                 self.saver.check()
                 mark_step()
@@ -125,7 +128,7 @@ class Trainer:
         stepper = Stepper(task, settings, self.device)
         if self.progress.stage_step:
             stepper.update.load_moments(tensors_from_first_rank(lambda: resumed.moments, self.device))
-        stepper.prepare(self.training)
+        stepper.prepare(Streams(self.streams, settings))
         self.saver.reserve(stepper.weights().items(), stepper.update.moments())
         log.info(describe_path(stepper, settings, self.training, self.device))
         log.info(describe_job(count, self.training.schema, self.training, self.validation))
@@ -148,7 +151,7 @@ class Trainer:
     def _validate(self, stepper: Stepper, settings: TrainConfig, weights: Tensors) -> None:
         task, progress = stepper.plain_task(weights), self.progress
         metric = settings.metric or task.metrics[0]
-        metrics = measure(task, self.validation, self.config.eval_batch, self.config.max_corrupt)
+        metrics, _ = measure(task, self.validation, self.config, thoroughly=metric in task.costly_metrics)
         best = progress.best.metrics[metric] if progress.best else -np.inf
         progress.scores.append(metrics[metric])
         progress.stale = 0 if metrics[metric] > best else progress.stale + 1

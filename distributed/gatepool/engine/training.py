@@ -45,10 +45,10 @@ def train(recipe: str | Path | Config, settings: Mapping[str, Any] | None = None
 @contextmanager
 def opened(config: Config, *, wait: bool = False) -> Iterator[Trainer]:
     """The trainer of a run that this job alone may write, at its newest whole checkpoint."""
-    run, training, validation = plan_run(config)
+    run, streams, validation = plan_run(config)
     device, out = local_device(), locate(run.config.out)
     join_ranks(even_alone=True)
-    check_model(run, world_size(), device)
+    check_model(run, validation, world_size(), device)
     checkpoints, resumed = Checkpoints(out), Resumed()
 
     def take_over() -> tuple[Run, Progress]:
@@ -62,9 +62,8 @@ def opened(config: Config, *, wait: bool = False) -> Iterator[Trainer]:
         loader = partial(Loader, schema=run.data_schema, config=config.input, device=device)
         monitor = stack.enter_context(closing(Monitor(out, resumed.progress.step, active=rank() == 0)))
         saver = stack.enter_context(closing(Saver(checkpoints, monitor.publish)))
-        trainer = Trainer(
-            run.config, loader(training), loader(validation), checkpoints, saver, monitor, device, resumed
-        )
+        loaders = {name: loader(split) for name, split in streams.items()}
+        trainer = Trainer(run.config, loaders, loader(validation), checkpoints, saver, monitor, device, resumed)
         resumed = Resumed()  # So that the checkpoint's tensors are freed once the trainer has loaded them.
         yield trainer
 

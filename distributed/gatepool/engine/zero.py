@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from gatepool.config import TrainConfig
 from gatepool.engine.checkpoint import Tensors
+from gatepool.engine.update import matches
+from gatepool.errors import GatepoolError, some
 from gatepool.parallel import node_groups, rank, sum_over_ranks, world_size
 
 
@@ -56,7 +58,7 @@ class Engine:
     def __init__(self, module: nn.Module, settings: TrainConfig, bf16: bool) -> None:
         trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         shapes = {name: weight.shape for name, weight in trained.items()}
-        self._stage, self._module = settings.zero, module
+        self._stage, self._module, self._minimised = settings.zero, module, settings.losses
         self._optimiser = _Delegate(trained.values(), {"lr": settings.lr})
 
         deepspeed.utils.logger.setLevel(logging.ERROR)
@@ -75,8 +77,10 @@ class Engine:
     def backward(self, batch: Any) -> dict[str, Tensor]:
         """Run one micro-batch forward and back, and return its losses."""
         losses: dict[str, Tensor] = self._engine(batch)
-        self._engine.backward(sum(losses.values()))
-        return {name: loss.detach() for name, loss in losses.items()}
+        if not (chosen := {name: loss for name, loss in losses.items() if matches(name, self._minimised)}):
+            raise GatepoolError(f"train.losses matches none of {some(losses, 9)}")
+        self._engine.backward(sum(chosen.values()))
+        return {name: loss.detach() for name, loss in chosen.items()}
 
     def step(self, update: Callable[[], None]) -> bool:
         """End a micro-batch. After the last of a step this calls `update`, unless ZeRO-3 finds an overflow."""

@@ -2,6 +2,23 @@
 
 from torch import nn
 
+from gatepool.models.fusion.comprehensive import ComprehensiveFusion
+from gatepool.models.fusion.low_rank import LowRankFusion
+from gatepool.models.fusion.plain import EarlyFusion, LateFusion
+from gatepool.models.fusion.trusted import TrustedFusion
 from gatepool.models.gated_pooling import GatedPooling
+from gatepool.models.pooling_mixture import PoolingMixture
+from gatepool.models.sets.models import DeepSets, FlatTransformer, HierarchicalTransformer
 
-MODELS: dict[str, type[nn.Module]] = {"gated-pooling": GatedPooling}
+MODELS: dict[str, type[nn.Module]] = {
+    "gated-pooling": GatedPooling,
+    "pooling-mixture": PoolingMixture,
+    "deep-sets": DeepSets,
+    "hierarchical-transformer": HierarchicalTransformer,
+    "flat-transformer": FlatTransformer,
+    "early-fusion": EarlyFusion,
+    "late-fusion": LateFusion,
+    "lmf": LowRankFusion,
+    "tmc": TrustedFusion,
+    "cmml": ComprehensiveFusion,
+}

@@ -20,6 +20,32 @@ class ContextGate(nn.Module):
         return context_gate(x, self.linear(x), self.norm.state())
 
 
+class SqueezedGate(nn.Module):
+    """NeXtVLAD's gate, whose logits pass a bottleneck."""
+
+    def __init__(self, width: int, config: ModelConfig) -> None:
+        super().__init__()
+        narrow = max(1, width // (config.gate_reduction or 1))
+        self.squeeze, self.norm = nn.Linear(width, narrow, bias=False), BatchNorm(narrow, config)
+        self.excite = nn.Linear(narrow, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gated: Tensor = x * self.excite(self.norm(self.squeeze(x), relu=True)).sigmoid()
+        return gated
+
+
+class Logistic(nn.Module):
+    """One expert for each class, and nothing to weigh it against."""
+
+    def __init__(self, width: int, classes: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.experts = nn.Linear(width, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        probabilities: Tensor = self.experts(x).float().sigmoid()
+        return probabilities
+
+
 class MLPExperts(nn.Module):
     """A two-layer perceptron for each expert, with its logits side by side."""
 

@@ -34,3 +34,8 @@ class BatchNorm(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor | None = None, *, relu: bool = False) -> Tensor:
         return batch_norm(x, self.state(), lengths, relu=relu)
+
+    def where(self, x: Tensor, present: Tensor) -> Tensor:
+        """[batch, width], of which the other rows count for nothing and give zeros."""
+        normalised: Tensor = self(x[:, None], present.long())
+        return normalised[:, 0]

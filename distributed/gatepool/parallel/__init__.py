@@ -3,6 +3,7 @@
 from gatepool.parallel.collectives import (
     deal_from_first_rank,
     gather_objects,
+    max_over_ranks,
     on_first_rank,
     sum_over_ranks,
     tensors_from_first_rank,
@@ -20,6 +21,7 @@ __all__ = [
     "local_device",
     "local_rank",
     "local_world_size",
+    "max_over_ranks",
     "node_groups",
     "on_first_rank",
     "own_cores",

@@ -29,6 +29,13 @@ def sum_over_ranks(local: Tensor) -> Tensor:
     return total
 
 
+def max_over_ranks(local: Tensor) -> Tensor:
+    greatest = local.detach().clone(memory_format=torch.contiguous_format)
+    if world_size() > 1:
+        dist.all_reduce(greatest, dist.ReduceOp.MAX)
+    return greatest
+
+
 def gather_objects(local: T) -> list[T]:
     """Every rank's value, by rank, on every rank."""
     gathered = [local] * world_size()

@@ -3,18 +3,34 @@
 from torch import nn
 
 from gatepool.config import Config
+from gatepool.errors import GatepoolError
 from gatepool.models import MODELS
 from gatepool.plugins import resolve
 from gatepool.schema import Schema
 from gatepool.tasks.base import Task
 from gatepool.tasks.classification import Classification
+from gatepool.tasks.distilled import Distilled
+from gatepool.tasks.evidential import Evidential
+from gatepool.tasks.regression import Regression
+from gatepool.tasks.semi_supervised import SemiSupervised
 
 __all__ = ["Task", "build_task"]
 
-TASKS: dict[str, type[Task]] = {"classification": Classification}
+TASKS: dict[str, type[Task]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "distilled": Distilled,
+    "evidential": Evidential,
+    "semi-supervised": SemiSupervised,
+}
 
 
 def build_task(schema: Schema, config: Config) -> Task:
-    model = resolve("model", config.model.name, MODELS, nn.Module)(schema, config)
-    task: Task = resolve("task", config.task, TASKS, Task)(model, schema)
+    """By default the task that the model's class names, or else the one that the data calls for."""
+    model = resolve("model", config.model.name, MODELS, nn.Module)
+    name = config.task or getattr(model, "task", "regression" if schema.targets else "classification")
+    kind = resolve("task", name, TASKS, Task)
+    if schema.targets and issubclass(kind, Classification):
+        raise GatepoolError(f"{config.model.name} with the task {name!r} only classifies, but the targets are numbers")
+    task: Task = kind(model(schema, config), schema, config)
     return task

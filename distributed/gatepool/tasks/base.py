@@ -1,11 +1,15 @@
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from gatepool.batch import Batch
+from gatepool.config import Config
 from gatepool.schema import Schema
+
+Scored = dict[str, Tensor]
+"""Named tensors, each with a row for every sample."""
 
 
 class Task(nn.Module, ABC):
@@ -13,26 +17,41 @@ class Task(nn.Module, ABC):
 
     metrics: ClassVar[tuple[str, ...]]
     """What `summarise` always gives; higher is better. The first picks the best checkpoint by default."""
+    costly_metrics: ClassVar[tuple[str, ...]] = ()
+    """The same, of what it adds when it is thorough."""
+    epoch: Tensor
+    """How many epochs the stage has trained, on the device so that a captured step sees it change."""
 
-    def __init__(self, model: nn.Module, schema: Schema) -> None:
+    def __init__(self, model: nn.Module, schema: Schema, config: Config) -> None:
         super().__init__()
         self.model, self.schema = model, schema
+        self.register_buffer("epoch", torch.zeros(()), persistent=False)
 
     @abstractmethod
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Named losses, each a mean over the batch. Training minimises their sum."""
 
     @abstractmethod
-    def score(self, batch: Batch, top: int | None) -> Sequence[Tensor]:
-        """Tensors with a row for each sample: its `top` answers, or what the metrics need if that is None.
+    def score(self, batch: Batch, top: int | None) -> Scored:
+        """Each sample's `top` answers, or what the metrics need if that is None. NaN marks a failure."""
 
-        A NaN marks a sample that could not be scored.
-        """
+    def depth(self, samples: int) -> int | None:
+        """The `top` that a thorough summary of so many samples needs, or None if there can be none."""
+        return None
 
     @abstractmethod
-    def summarise(self, scored: Sequence[Tensor]) -> dict[str, float]:
+    def summarise(self, scored: Scored, thoroughly: bool) -> dict[str, float]:
         """Metrics from `score`'s rows for a whole split."""
 
     @abstractmethod
-    def predictions(self, scored: Sequence[Tensor], top: int) -> list[dict[str, Any]]:
+    def predictions(self, scored: Scored, top: int) -> list[dict[str, Any]]:
         """A JSON object for each of `score`'s rows."""
+
+
+def details_of(details: Scored, row: int) -> dict[str, Any]:
+    """`a.b` becomes the entry `b` of an object `a`."""
+    nested: dict[str, Any] = {}
+    for name, values in details.items():
+        outer, dot, inner = name.partition(".")
+        nested[outer] = nested.get(outer, {}) | {inner: float(values[row])} if dot else float(values[row])
+    return nested

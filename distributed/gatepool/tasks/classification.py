@@ -1,40 +1,82 @@
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gatepool.batch import Batch
+from gatepool.config import Config
 from gatepool.metrics.classification import TOP, Ranking, classification_metrics, rank
+from gatepool.metrics.multi_label import multi_label_metrics
+from gatepool.models.output import Output
 from gatepool.schema import Schema
-from gatepool.tasks.base import Task
+from gatepool.tasks.base import Scored, Task, details_of
 from gatepool_kernels import cross_entropy
+
+_MOST_SCORES = 2**26
 
 
 class Classification(Task):
-    """Any number of labels a sample. The model gives [batch, classes] probabilities."""
+    """Any number of labels a sample. The model gives [batch, classes] probabilities, or an `Output`.
+
+    Logits are a softmax's where every training sample has one label, and otherwise each class's own sigmoid's.
+    """
 
     metrics = ("gap", "hit_at_1", "perr", "map")
+    costly_metrics = ("micro_f1", "macro_f1", "average_precision", "example_auc", "macro_auc", "micro_auc")
     untrained: Tensor
 
-    def __init__(self, model: nn.Module, schema: Schema) -> None:
-        super().__init__(model, schema)
+    def __init__(self, model: nn.Module, schema: Schema, config: Config) -> None:
+        super().__init__(model, schema, config)
         self.register_buffer("untrained", torch.tensor(schema.class_counts) == 0, persistent=False)
+        self.exclusive = schema.has_one_label
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return {"cross_entropy": cross_entropy(self.model(batch.inputs).float(), batch.labels)}
+        output = self.model(batch.inputs)
+        if isinstance(output, Output):
+            return {"cross_entropy": self.sample_losses(output.logits, batch.labels).mean()}
+        return {"cross_entropy": cross_entropy(output.float(), batch.labels)}
 
-    def score(self, batch: Batch, top: int | None) -> Sequence[Tensor]:
+    def sample_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """For [batch, ..., classes] logits, summed over the classes."""
+        logits, truth = logits.float(), self.truth(labels, logits)
+        if self.exclusive:
+            return -(truth * logits.log_softmax(-1)).sum(-1)
+        return F.binary_cross_entropy_with_logits(logits, truth, reduction="none").sum(-1)
+
+    def truth(self, labels: Tensor, like: Tensor) -> Tensor:
+        """Ones for the labels, in the shape of [batch, ..., classes] logits."""
+        marks = (labels[..., None] == torch.arange(like.shape[-1], device=labels.device)).any(1).float()
+        return marks.view(len(marks), *[1] * (like.dim() - 2), -1).expand(like.shape)
+
+    def as_probabilities(self, logits: Tensor) -> Tensor:
+        return logits.float().softmax(-1) if self.exclusive else logits.float().sigmoid()
+
+    def judge(self, batch: Batch) -> tuple[Tensor, Scored]:
+        """Probabilities, and the model's details."""
+        output = self.model(batch.inputs)
+        return (
+            (self.as_probabilities(output.logits), output.details)
+            if isinstance(output, Output)
+            else (output.float(), {})
+        )
+
+    def depth(self, samples: int) -> int | None:
+        return self.schema.outputs if samples * self.schema.outputs <= _MOST_SCORES else None
+
+    def score(self, batch: Batch, top: int | None) -> Scored:
         """A class with no training sample is never predicted, so its labels count as misses."""
-        scores = self.model(batch.inputs).float().masked_fill(self.untrained, -math.inf)
-        return rank(scores, batch.labels, top or TOP)
+        probabilities, details = self.judge(batch)
+        return rank(probabilities.masked_fill(self.untrained, -math.inf), batch.labels, top or TOP)._asdict() | details
 
-    def summarise(self, scored: Sequence[Tensor]) -> dict[str, float]:
-        return classification_metrics(Ranking(*scored))
+    def summarise(self, scored: Scored, thoroughly: bool) -> dict[str, float]:
+        ranking, details = _apart(scored)
+        metrics = classification_metrics(ranking) | (multi_label_metrics(ranking) if thoroughly else {})
+        return metrics | {name: float(values.double().mean()) for name, values in details.items()}
 
-    def predictions(self, scored: Sequence[Tensor], top: int) -> list[dict[str, Any]]:
-        ranking, names = Ranking(*scored), self.schema.classes.names
+    def predictions(self, scored: Scored, top: int) -> list[dict[str, Any]]:
+        (ranking, details), names = _apart(scored), self.schema.classes.names
         rows = zip(ranking.classes[:, :top].tolist(), ranking.scores[:, :top].tolist(), strict=True)
         return [
             {
@@ -42,7 +84,13 @@ class Classification(Task):
                     {"label": names[number], "id": number, "score": score}
                     for number, score in zip(classes, scores, strict=True)
                     if score > -math.inf
-                ]
+                ],
+                **details_of(details, row),
             }
-            for classes, scores in rows
+            for row, (classes, scores) in enumerate(rows)
         ]
+
+
+def _apart(scored: Scored) -> tuple[Ranking, Scored]:
+    details = dict(scored)
+    return Ranking(*map(details.pop, Ranking._fields)), details

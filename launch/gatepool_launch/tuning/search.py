@@ -49,15 +49,17 @@ def run_search(config: Config, address: str | None) -> dict[str, Any]:
 
 def plan_search(config: Config) -> Search:
     """The search as it stands in `out`, if all is well with it. Nothing is written."""
-    run, training, _ = plan_run(config.model_copy(update={"out": str(locate(config.out).absolute())}))
+    run, _, validation = plan_run(config.model_copy(update={"out": str(locate(config.out).absolute())}))
     config, meta = run.config, torch.device("meta")
     extremes = extreme_configs(config)
     for each in extremes:
         own = plan_run(each)[0] if each.modalities != config.modalities else run.model_copy(update={"config": each})
-        check_model(own, config.tune.trial_ranks, meta)
+        check_model(own, validation, config.tune.trial_ranks, meta)
 
     stages = config.stage_settings()
-    samples = sum(stage.steps * stage.batch if stage.steps else stage.epochs * len(training) for stage in stages)
+    samples = sum(
+        stage.steps * stage.batch if stage.steps else stage.epochs * run.data_schema.samples for stage in stages
+    )
     largest = max(stage.batch for each in extremes for stage in each.stage_settings())
     search = Search(
         config=config,

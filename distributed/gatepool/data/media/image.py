@@ -12,12 +12,16 @@ def read_image(path: Path, short_side: int) -> Image.Image:
     """Upright, RGB, and no larger than asked."""
     with Image.open(path) as image:
         image.draft("RGB", (short_side, short_side))
-        upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I;16"):  # Pillow would clip these to white.
-        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-    if upright.has_transparency_data:
-        upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
-    return upright.convert("RGB").resize(shrunk(*upright.size, short_side))
+        return upright(image, short_side)
+
+
+def upright(image: Image.Image, short_side: int) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):  # Pillow would clip these to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB").resize(shrunk(*image.size, short_side))
 
 
 def shrunk(width: float, height: float, short_side: int) -> tuple[int, int]:

@@ -13,7 +13,8 @@ from gatepool.data.media.clip import Clip
 from gatepool.data.media.encoding import as_h264, as_jpeg, as_wav
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.media.image import read_image
-from gatepool.schema import MediaSettings
+from gatepool.errors import some
+from gatepool.schema import TARGETS, MediaSettings
 from gatepool.storage import Location, Stamp, local_copy
 
 SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES | {".npy", ".npz"}
@@ -38,14 +39,29 @@ class FileItem:
     key: str
     labels: list[str] | list[int] | None = None
     group: str | None = None
+    targets: list[float] | None = None
 
     @property
     def size(self) -> int:
         return self.stamp.size
 
-    def load(self, media: MediaSettings) -> Sample:
+    def set_targets(self, values: list[Any]) -> None:
+        """With none of them given, the sample stays unlabelled."""
+        if all(value in (None, "") for value in values):
+            return
+        try:
+            self.labels, self.targets = [], checked_features(np.array(list(map(float, values)))).tolist()
+        except (TypeError, ValueError):
+            raise ValueError(f"the targets must be finite numbers such as 1.5, not {some(map(repr, values))}") from None
+
+    def fields(self, media: MediaSettings) -> Sample:
         with reading(self.path), local_copy(self.path) as copy:
-            sample: Sample = {"__key__": self.key, **_fields(copy, media)}
+            return file_fields(copy, media)
+
+    def load(self, media: MediaSettings) -> Sample:
+        sample: Sample = {"__key__": self.key, **self.fields(media)}
+        if self.targets is not None:
+            sample[f"{TARGETS}.npy"] = np.array(self.targets, np.float32)
         if self.labels is not None:
             sample["labels.json"] = self.labels
         if self.group:
@@ -63,7 +79,7 @@ def checked_features(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def _fields(path: Path, media: MediaSettings) -> Sample:
+def file_fields(path: Path, media: MediaSettings) -> Sample:
     suffix = path.suffix.lower()
     if suffix in IMAGE_SUFFIXES:
         return {"image.jpg": as_jpeg(read_image(path, media.short_side))}

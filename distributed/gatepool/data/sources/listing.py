@@ -1,33 +1,57 @@
 """Any source to the items of each split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
 from gatepool.data.sources import yt8m
 from gatepool.data.sources.folders import read_class_folders
 from gatepool.data.sources.item import Item
+from gatepool.data.sources.parquet import read_parquet
+from gatepool.data.sources.samples import spool_samples
 from gatepool.data.sources.table import read_table
 from gatepool.data.splits import splits_of_shards
 from gatepool.errors import GatepoolError, some
 from gatepool.parallel import beat
-from gatepool.storage import Location, names_in, stamp, walk
+from gatepool.storage import Location, locate, names_in, stamp, walk
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _FILES_AT_ONCE = 16
 
 
+Source = str | Location | Iterable[Mapping[str, Any]]
+
+
 def list_source(
-    source: Location, split: str | None, labels: Sequence[str], separator: str | None
+    source: Source, spool: Path, split: str | None, labels: Sequence[str], separator: str | None, targets: Sequence[str]
+) -> dict[str, list[Item]]:
+    """Samples that are no files of their own are written to `spool`."""
+    if targets and (labels or separator is not None):
+        raise GatepoolError("a dataset has classes or numeric --targets, not both")
+    splits: Mapping[str, Sequence[Item]]
+    if not isinstance(source, str | Location):
+        splits = spool_samples(source, spool, split, labels, targets)
+    elif (path := locate(source).absolute()).suffix.lower() == ".parquet":
+        splits = spool_samples(read_parquet(path, [*labels, *targets]), spool, split, labels, targets)
+    else:
+        splits = _list_files(path, split, labels, separator, targets)
+    # Training's classes come first, so that the ids do not depend on which other splits are there.
+    return {name: list(splits[name]) for name in sorted(splits, key=lambda name: (name != "train", name))}
+
+
+def _list_files(
+    source: Location, split: str | None, labels: Sequence[str], separator: str | None, targets: Sequence[str]
 ) -> dict[str, list[Item]]:
     file = stamp(source)
     if not file and not names_in(source):
         raise GatepoolError(f"{source}: no such file, and no folder with files in it")
     splits: dict[str, list[Item]] = {}
     if file and source.suffix.lower() in _TABLE_SUFFIXES:
-        splits = {name: [*items] for name, items in read_table(source, split, labels, separator).items()}
+        splits = {name: [*items] for name, items in read_table(source, split, labels, separator, targets).items()}
     else:
-        if labels or separator is not None:
-            raise GatepoolError(f"{source}: --labels and --separator are for CSV and TSV tables")
+        if labels or targets or separator is not None:
+            raise GatepoolError(f"{source}: --labels, --targets and --separator are for tables")
         root, files = (source.parent, {source: file}) if file else (source, walk(source))
         if records := [path for path in files if path.suffix.lower() in yt8m.SUFFIXES]:
             names = [split] * len(records) if split else splits_of_shards(records, root)
@@ -40,8 +64,9 @@ def list_source(
         elif not file:
             splits = {name: [*items] for name, items in read_class_folders(root, files, split).items()}
         else:
-            raise GatepoolError(f"{source}: pack reads a .csv or .tsv table, class folders or .tfrecord files")
+            raise GatepoolError(
+                f"{source}: pack reads a .csv, .tsv or .parquet table, class folders or .tfrecord files"
+            )
     if empty := [name for name, items in splits.items() if not items]:
         raise GatepoolError(f"{source}: there are no records for {some(empty)}")
-    # Training's classes come first, so that the ids do not depend on which other splits are there.
-    return dict(sorted(splits.items(), key=lambda entry: (entry[0] != "train", entry[0])))
+    return splits

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from gatepool.data.media.formats import reading
 from gatepool.data.sources.delimited import read_rows
 from gatepool.data.sources.item import FileItem
 from gatepool.data.sources.label_cells import Row, row_labels
@@ -23,18 +24,18 @@ _TIME_COLUMN = re.compile(r"(.*[ _])?(start|end|stop)([ _].*|time)?")
 
 
 def read_table(
-    table: Location, split: str | None, label_columns: Sequence[str], separator: str | None
+    table: Location, split: str | None, label_columns: Sequence[str], separator: str | None, targets: Sequence[str] = ()
 ) -> dict[str, list[FileItem]]:
     header, rows = _read(table)
-    columns = [name.strip().lower() for name in label_columns or ["label"]]
-    if not label_columns and "label" not in header and set(header) <= {"path", "split", "group"}:
+    columns = [name.strip().lower() for name in targets or label_columns or ["label"]]
+    if not (label_columns or targets) and "label" not in header and set(header) <= {"path", "split", "group"}:
         columns = []
     for column in columns:
         if column not in header:
             raise GatepoolError(f"{table}: {unknown('column', column, header)} (name the labels with --labels)")
     if split and all(row.get("split") for row in rows.values()):
         raise GatepoolError(f"{table} has a split column, so leave out --split")
-    labels = row_labels(table, rows, columns, separator)
+    labels = row_labels(table, rows, [] if targets else columns, separator)
     _refuse_segments(table, rows, [name for name in header if _TIME_COLUMN.fullmatch(name) and name not in columns])
 
     found: dict[Location, tuple[str, FileItem]] = {}
@@ -48,11 +49,16 @@ def read_table(
             continue
         row_split = split_name(row.get("split") or split or "train")
         item = FileItem(*files[key], unicodedata.normalize("NFC", key), own_labels, row.get("group"))
+        if targets:
+            with reading(f"{table}, line {line}"):
+                item.set_targets([row[column] for column in columns])
         first_split, first = found.setdefault(
             item.path.resolve() if isinstance(item.path, Path) else item.path, (row_split, item)
         )
         if first_split != row_split:
             raise GatepoolError(f"{table}, line {line}: {key} is in both {first_split} and {row_split}")
+        if first.targets != item.targets:
+            raise GatepoolError(f"{table}, line {line}: {key} has other targets on an earlier line")
         if own_labels and first is not item:  # A file may have a row for each of its labels.
             first.labels = list(dict.fromkeys([*map(str, first.labels or []), *own_labels]))
     if missing:

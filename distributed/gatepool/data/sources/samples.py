@@ -1,0 +1,96 @@
+"""Samples given as Python mappings. They wait in a temporary file, since they are shuffled before they are packed."""
+
+import pickle
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gatepool.data.arrays import LABEL_NAMES
+from gatepool.data.classes import clean_label
+from gatepool.data.media.encoding import as_jpeg
+from gatepool.data.media.formats import reading
+from gatepool.data.media.image import upright
+from gatepool.data.sources.item import FileItem, Sample, checked_features, file_fields
+from gatepool.data.splits import split_name
+from gatepool.errors import GatepoolError
+from gatepool.schema import MediaSettings
+from gatepool.storage import Stamp, read_range
+
+_ABOUT = ("key", "split", "group")
+
+
+@dataclass(slots=True)
+class SpooledItem(FileItem):
+    offset: int = 0
+
+    def fields(self, media: MediaSettings) -> Sample:
+        fields: Sample = {}
+        # The file is this process's own, in a private folder.
+        for name, value in pickle.loads(read_range(self.path, self.offset, self.size)).items():
+            with reading(f"sample {self.key!r}, {name}"):
+                fields |= _fields(name, value, media)
+        return fields
+
+
+def spool_samples(
+    samples: Iterable[Mapping[str, Any]], spool: Path, split: str | None, labels: Sequence[str], targets: Sequence[str]
+) -> dict[str, list[FileItem]]:
+    splits: dict[str, list[FileItem]] = {}
+    with spool.open("wb") as file:
+        for number, sample in enumerate(samples):
+            if not isinstance(sample, Mapping):
+                raise GatepoolError(
+                    f"sample {number} is a {type(sample).__name__}: give a dict of its label and modalities"
+                )
+            given = {name: value for name, value in sample.items() if value is not None}
+            own_split = split_name(given.get("split") or split or "train")
+            key = str(given.get("key", f"{own_split}-{number}"))
+            columns = labels or [name for name in sample if name.lower() in LABEL_NAMES and name not in targets]
+            data = {name: value for name, value in given.items() if name not in (*_ABOUT, *columns, *targets)}
+            _check_names(key, data)
+            offset, size = file.tell(), file.write(pickle.dumps(data))
+            item = SpooledItem(spool, Stamp(size, ""), key, group=str(given.get("group", "")), offset=offset)
+            with reading(f"sample {key!r}"):
+                if targets:
+                    item.set_targets([given.get(name) for name in targets])
+                elif found := [given[name] for name in columns if name in given]:
+                    item.labels = _labels(found)
+            splits.setdefault(own_split, []).append(item)
+    if not splits:
+        raise GatepoolError("there are no samples to pack")
+    return splits
+
+
+def _check_names(key: str, data: Mapping[str, Any]) -> None:
+    if not data:
+        raise GatepoolError(f"sample {key!r} has no modality")
+    for name in data:
+        if not re.fullmatch(r"[^\W_][\w-]*", name) or name.lower() in LABEL_NAMES:
+            raise GatepoolError(f"sample {key!r}: {name!r} cannot name a modality")
+
+
+def _labels(cells: list[Any]) -> list[str]:
+    values = [value for cell in cells for value in np.ravel(list(cell) if isinstance(cell, set) else cell).tolist()]
+    if any(isinstance(value, float) and not value.is_integer() for value in values):
+        raise ValueError("its label is no whole number: name numbers to predict with targets=")
+    if len(values) > 2 and set(values) <= {0, 1}:
+        raise ValueError("its labels look like a vector of flags; list the numbers of the classes instead")
+    return [clean_label(str(int(value) if isinstance(value, float) else value)) for value in values]
+
+
+def _fields(name: str, value: Any, media: MediaSettings) -> Sample:
+    if isinstance(value, Image.Image):
+        return {f"{name}.jpg": as_jpeg(upright(value, media.short_side))}
+    if isinstance(value, str):
+        raise ValueError("text is not read; give a file as a pathlib.Path")
+    if not isinstance(value, Path):
+        return {f"{name}.npy": checked_features(np.atleast_1d(np.asarray(value)))}
+    fields = file_fields(value, media)
+    if len({field.partition(".")[0] for field in fields}) > 1:  # A video with sound, or several arrays.
+        return {field if field.startswith(f"{name}.") else f"{name}_{field}": data for field, data in fields.items()}
+    return {f"{name}.{field.partition('.')[2]}": data for field, data in fields.items()}

@@ -1,0 +1,9 @@
+# Semi-supervised fusion, which also learns from the samples that have no label
+base: early-fusion
+model: {name: cmml, layers: 2}
+train:
+  batch: 16
+  streams: {unlabelled: 2}
+stages:
+  - {epochs: 1, losses: modalities}
+  - {}

@@ -1,0 +1,3 @@
+# Gated NetVLAD without centres: each cluster sums its frames
+base: gated-netvlad
+model: {pooling: netrvlad}

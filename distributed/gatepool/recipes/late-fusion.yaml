@@ -1,0 +1,3 @@
+# A classifier for each modality, with their logits averaged
+base: early-fusion
+model: {name: late-fusion}
