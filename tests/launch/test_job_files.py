@@ -80,7 +80,7 @@ def test_a_slurm_script_asks_for_what_was_given(container, words):
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
 
 
-@pytest.mark.parametrize("place", ["local", "slurm --no-gpus", "kubernetes", "ray"])
+@pytest.mark.parametrize("place", ["local", "slurm", "kubernetes", "ray"])
 def test_a_dry_run_prints_the_command_and_writes_nothing(place, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     assert main(["launch", *place.split(), "--procs", "2", "--dry-run", "--", *TRAIN]) == 0

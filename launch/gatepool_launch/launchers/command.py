@@ -135,7 +135,7 @@ def _hosts(options: Options) -> Result:
 
 def _slurm(options: Options) -> Result:
     job, _, config = _job(options, options.procs or 1)
-    options.gpus = options.gpus and slurm.offers_gpus(options.partition)
+    options.gpus = options.gpus and (options.dry_run or slurm.offers_gpus(options.partition))
     script = slurm.batch_script(job, _request(slurm.Request, options))
     if options.dry_run:
         return {"would_run": script}

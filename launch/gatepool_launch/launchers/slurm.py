@@ -109,9 +109,6 @@ def batch_script(job: Job, request: Request) -> str:
 
 
 def offers_gpus(partition: str | None) -> bool:
-    """True too where there is no Slurm to ask."""
-    if not shutil.which("sinfo"):
-        return True
     lines = _call(["sinfo", "--noheader", "--format=%P %G", *([f"--partition={partition}"] if partition else [])])
     # A star marks the default partition.
     return any("gpu" in line.partition(" " if partition else "* ")[2] for line in lines.splitlines())
