@@ -61,4 +61,4 @@ def _draw_parameter(charts: list[Chart], search: Search, scored: list[Trial], ke
             axes.set_xticks([float(f"{tick:.2g}") for tick in np.geomspace(domain.values[0], domain.values[1], 5)])
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, ncols=len(_MARKS), loc="lower center", bbox_to_anchor=(0.5, 1), handletextpad=0)
