@@ -1,10 +1,11 @@
 """The fusion models on the six views of UCI's handwritten digits, over five seeds.
 
-python -m benchmarks.handwritten DATA/handwritten/handwritten_6views.mat [--only tmc cmml fusion]
+python -m benchmarks.handwritten DATA/handwritten/handwritten_6views.mat [--only tmc cmml fusion] [--work DIR]
 """
 
 import argparse
 import statistics
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -45,7 +46,8 @@ def over_seeds(recipe, data, **settings):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("digits")
-    parser.add_argument("--only", nargs="+", default=["tmc", "cmml", "fusion"])
+    parser.add_argument("--only", nargs="*", default=["tmc", "cmml", "fusion"])
+    parser.add_argument("--work", help="a new folder that keeps the runs, and the dataset as `whole`")
     options = parser.parse_args()
     digits = loadmat(options.digits)
 
@@ -53,7 +55,7 @@ def main() -> None:
         gatepool.pack((sample for part in parts for sample in part), Path(scratch, name), workers=1)
         return Path(scratch, name)
 
-    with TemporaryDirectory() as scratch:
+    with nullcontext(options.work) if options.work else TemporaryDirectory() as scratch:
         whole = packed("whole", samples(digits, "train"), samples(digits, "test"))
         if "tmc" in options.only:
             runs, result = over_seeds("tmc", whole)

@@ -68,6 +68,7 @@ class TrialRank(Rank):
         self._rounds = None
         vars(self).pop("_trainer", None)
         gc.collect()
+        gc.freeze()  # What is left is the imports, which the next collection need not search again.
         if torch.cuda.is_initialized():
             torch._C._cuda_clearCublasWorkspaces()  # It keeps one for each stream that a trial has made.
             torch.cuda.empty_cache()
