@@ -1,6 +1,6 @@
-"""The fusion models on the six views of UCI's handwritten digits, over five seeds.
+"""TMC and CMML on the six views of UCI's handwritten digits, over five seeds.
 
-python -m benchmarks.handwritten DATA/handwritten/handwritten_6views.mat [--only tmc cmml fusion] [--work DIR]
+python -m benchmarks.handwritten DATA/handwritten/handwritten_6views.mat [--only tmc cmml] [--work DIR]
 """
 
 import argparse
@@ -46,7 +46,7 @@ def over_seeds(recipe, data, **settings):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("digits")
-    parser.add_argument("--only", nargs="*", default=["tmc", "cmml", "fusion"])
+    parser.add_argument("--only", nargs="*", default=["tmc", "cmml"])
     parser.add_argument("--work", help="a new folder that keeps the runs, and the dataset as `whole`")
     options = parser.parse_args()
     digits = loadmat(options.digits)
@@ -74,8 +74,6 @@ def main() -> None:
                 "cmml, those labels alone",
                 over_seeds("cmml", few, **{"train.streams.unlabelled": 0})[1],
             )
-        for recipe in ("early-fusion", "late-fusion", "lmf", "deep-sets") if "fusion" in options.only else ():
-            record("handwritten.json", recipe, over_seeds(recipe, whole)[1])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ Kind = Literal["features", "pictures", "sound"]
 
 SAMPLE_RATE = 16_000
 NO_LABEL = -1
-TARGETS = "targets"
+TARGETS = "gatepool_targets"
 """Numeric targets are stored as features of this name, which no model is given."""
 
 

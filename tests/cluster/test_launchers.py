@@ -75,8 +75,8 @@ def test_a_slurm_job_saves_when_warned_and_requeues_itself(hosts, features, tmp_
     assert "--signal=B:USR1@300" in (tmp_path / submitted["script"]).read_text()
 
     until(lambda: last_logged_step(out) > 10)
+    assert AWKWARD in {(process.as_dict(["environ"])["environ"] or {}).get("MARK") for process in hosts[1].processes()}
     slurm("scancel", "--batch", "--signal=USR1", job)
-    assert AWKWARD in {process.environ().get("MARK") for process in hosts[1].processes()}
     until(lambda: slurm("squeue", "-h", "-o", "%T") == "PENDING\n")
     saved = last_logged_step(out)
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now+2")

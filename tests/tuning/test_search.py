@@ -151,7 +151,7 @@ def test_a_killed_search_loses_and_repeats_no_finished_trial(features, tmp_path)
     def ended():
         return [trial for trial in ledger(tmp_path) if trial["status"] != "unfinished"]
 
-    words = tuning(features, tmp_path, "train.lr=loguniform(1e-4, 3e-2)", "tune.keep=9", steps=90)
+    words = tuning(features, tmp_path, "train.lr=loguniform(1e-4, 3e-2)", "tune.keep=9", "tune.grace=2", steps=90)
     with subprocess.Popen([sys.executable, "-m", "gatepool_launch", *words, "--trials=8"]) as driver:
         until(lambda: len(ended()) >= 3 and any(t["scores"] for t in ledger(tmp_path) if t["status"] == "unfinished"))
         driver.kill()

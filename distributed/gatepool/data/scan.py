@@ -25,7 +25,7 @@ from gatepool.data.media.clip import Clip
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.splits import group_hash
 from gatepool.errors import DamagedError, GatepoolError
-from gatepool.schema import SAMPLE_RATE, TARGETS, MediaSettings, Modality
+from gatepool.schema import SAMPLE_RATE, MediaSettings, Modality
 from gatepool.storage import Location, local_copy
 
 # WebDataset's rule: the key ends at the first dot of the file name.
@@ -136,7 +136,7 @@ def _row(
                 row["labels"] = _labels(file.read().decode("utf-8-sig"), name)
             elif name == "group.txt":
                 row["group"] = group_hash(file.read().decode())
-            elif suffix == "npy" and (stem not in LABEL_NAMES or stem == TARGETS):
+            elif suffix == "npy" and stem not in LABEL_NAMES:
                 entries[stem or "features"] = _array(file, info)
                 scan.probe = zlib.crc32(file.read(_PROBE_BYTES), scan.probe)
             elif f".{suffix}" in VIDEO_SUFFIXES | AUDIO_SUFFIXES:
