@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from gatepool.config.space import Domain, domains, load_search
 from gatepool_launch.tuning.ledger import Search, Trial
 from gatepool_launch.tuning.sampling import next_params, perturbed
+from gatepool_launch.tuning.table import live_table
 
 
 def searched(count, settings, score=lambda params: 0):
@@ -31,6 +32,17 @@ def test_a_search_keeps_its_grids_order_when_it_is_continued():
     grids = {"train.lr": "grid(0.1, 0.2)", "model.hidden": "grid(8, 16)"}
     continued = searched(2, grids).continued_as(searched(0, dict(reversed(grids.items()))))
     assert next_params(continued) == searched(3, grids).trials[2].params
+
+
+def test_a_terminal_shows_the_leaderboard_as_text(monkeypatch, capsys):
+    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "120"}.items():
+        monkeypatch.setenv(name, value)
+    search = searched(30, {"model.options.style": "choice('[red]a', '[/b]')"})
+    with live_table(search) as show:
+        show({29})
+    shown = capsys.readouterr().err
+    assert all(text in shown for text in ("model.options.style", "[red]a", "[/b]", "1 of 30 trials running"))
+    assert shown.count("finished") < 2 * 20
 
 
 def test_optuna_comes_closer_to_the_best_value_than_random_search_does():

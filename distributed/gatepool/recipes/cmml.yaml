@@ -7,3 +7,5 @@ train:
 stages:
   - {epochs: 1, losses: modalities}
   - {}
+tune:
+  grace: 2  # The first rung ends the warm-up, before the fused head has trained.

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 from rich.live import Live
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from gatepool_launch.tuning.ledger import Search
@@ -42,7 +42,8 @@ def live_table(search: Search) -> Iterator[Callable[[set[int]], None]]:
                 return
             rows = [row | {"status": "running"} if row["trial"] in running else row for row in leaderboard(search)]
             best = max(_LIVE_ROWS // 2, _LIVE_ROWS - len(running))
-            table = Table(*map(Text, rows[0]), box=None, caption=f"{len(running)} of {len(rows)} trials running")  # type: ignore[arg-type]
+            columns = (Column(Text(name), overflow="fold") for name in rows[0])
+            table = Table(*columns, box=None, caption=f"{len(running)} of {len(rows)} trials running")
             for row in [*rows[:best], *(row for row in rows[best:] if row["trial"] in running)][:_LIVE_ROWS]:
                 table.add_row(*(Text(cell(value)) for value in row.values()))
             live.update(table, refresh=True)
