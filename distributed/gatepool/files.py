@@ -22,6 +22,11 @@ def read_text(path: Location) -> str:
         raise GatepoolError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
+def inert(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
+
+
 class Document(BaseModel):
     """A stored JSON file. The default of `format` is the newest version that this release reads."""
 

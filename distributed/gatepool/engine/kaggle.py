@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gatepool.errors import GatepoolError
+from gatepool.files import inert
 from gatepool.storage import locate, replacing
 
 PAIRS = 20
@@ -20,6 +21,5 @@ def write_kaggle(path: str | Path, predictions: Iterable[dict[str, Any]]) -> Non
             if "labels" not in each:
                 raise GatepoolError("Kaggle's CSV holds classes, which this model does not predict")
             pairs = " ".join(f"{label['id']} {label['score']:.6g}" for label in each["labels"][:PAIRS])
-            # A spreadsheet would run a name that starts like a formula. A bare id must stay as it is.
-            is_formula = each["input"].startswith(tuple("=+-@\t\r")) and not re.fullmatch(r"[\w-]+", each["input"])
-            table.writerow(["'" * is_formula + each["input"], pairs])
+            name = each["input"]  # A bare id must stay as it is, even if it starts with a hyphen.
+            table.writerow([name if re.fullmatch(r"[\w-]+", name) else inert(name), pairs])

@@ -1,16 +1,13 @@
 """SIGTERM or SIGUSR1 on any rank stops them all at one step."""
 
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-import torch.distributed as dist
 
-from gatepool.environment import STOP_SIGNALS
-from gatepool.parallel import world_size
+from gatepool.environment import STOP_SIGNALS, handling
+from gatepool.parallel import max_over_ranks, world_size
 
 _POLL_SECONDS = 0.5
 
@@ -19,14 +16,10 @@ _received: list[int] = []
 
 @contextmanager
 def noting_signals() -> Iterator[None]:
-    """Only the main thread can take signals."""
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, lambda number, _: _received.append(number)) for number in numbers}
     try:
-        yield
+        with handling(STOP_SIGNALS, lambda number, _: _received.append(number)):
+            yield
     finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler or signal.SIG_DFL)
         _received.clear()
 
 
@@ -49,8 +42,7 @@ class StopPoll:
         if self._left:
             return 0
         answers = torch.tensor([received(), time.monotonic() - self._asked], device=self._device)
-        dist.all_reduce(answers, dist.ReduceOp.MAX)
-        number, elapsed = answers.tolist()
+        number, elapsed = max_over_ranks(answers).tolist()
         self._stride = self._left = max(1, min(2 * self._stride, int(self._stride * _POLL_SECONDS / elapsed)))
         self._asked = time.monotonic()
         return int(number)

@@ -48,6 +48,10 @@ class Task(nn.Module, ABC):
         """A JSON object for each of `score`'s rows."""
 
 
+def means_of(details: Scored) -> dict[str, float]:
+    return {name: float(values.double().mean()) for name, values in details.items()}
+
+
 def details_of(details: Scored, row: int) -> dict[str, Any]:
     """`a.b` becomes the entry `b` of an object `a`."""
     nested: dict[str, Any] = {}

@@ -11,7 +11,7 @@ from gatepool.metrics.classification import TOP, Ranking, classification_metrics
 from gatepool.metrics.multi_label import multi_label_metrics
 from gatepool.models.output import Output
 from gatepool.schema import Schema
-from gatepool.tasks.base import Scored, Task, details_of
+from gatepool.tasks.base import Scored, Task, details_of, means_of
 from gatepool_kernels import cross_entropy
 
 _MOST_SCORES = 2**26
@@ -73,7 +73,7 @@ class Classification(Task):
     def summarise(self, scored: Scored, thoroughly: bool) -> dict[str, float]:
         ranking, details = _apart(scored)
         metrics = classification_metrics(ranking) | (multi_label_metrics(ranking) if thoroughly else {})
-        return metrics | {name: float(values.double().mean()) for name, values in details.items()}
+        return metrics | means_of(details)
 
     def predictions(self, scored: Scored, top: int) -> list[dict[str, Any]]:
         (ranking, details), names = _apart(scored), self.schema.classes.names

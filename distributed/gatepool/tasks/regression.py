@@ -8,7 +8,7 @@ from gatepool.config import Config
 from gatepool.errors import GatepoolError
 from gatepool.metrics.regression import regression_metrics
 from gatepool.schema import Schema
-from gatepool.tasks.base import Scored, Task, details_of
+from gatepool.tasks.base import Scored, Task, details_of, means_of
 
 
 class Regression(Task):
@@ -42,7 +42,7 @@ class Regression(Task):
     def summarise(self, scored: Scored, thoroughly: bool) -> dict[str, float]:
         details = dict(scored)
         metrics = regression_metrics(details.pop("values"), details.pop("targets"))
-        return metrics | {name: float(values.double().mean()) for name, values in details.items()}
+        return metrics | means_of(details)
 
     def predictions(self, scored: Scored, top: int) -> list[dict[str, Any]]:
         details = {name: values for name, values in scored.items() if name not in ("values", "targets")}

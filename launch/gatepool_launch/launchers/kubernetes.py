@@ -65,8 +65,8 @@ def manifest(job: Job, request: Request, out: str | None) -> str:
         "template": {"spec": _pod(job, request, out)},
     }
     documents = [
-        {"apiVersion": "v1", "kind": "Service", "metadata": dict(metadata), "spec": service},
-        {"apiVersion": "batch/v1", "kind": "Job", "metadata": dict(metadata), "spec": indexed},
+        {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": indexed},
     ]
     # Every string is quoted, because to Kubernetes a bare `yes` or `1e3` is none.
     yaml, text = YAML(), io.StringIO()

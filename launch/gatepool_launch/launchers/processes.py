@@ -5,15 +5,15 @@ import logging
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
-from gatepool.environment import STOP_SIGNALS
+from gatepool.environment import STOP_SIGNALS, handling
 
 log = logging.getLogger("gatepool.launch")
 
-GRACE_SECONDS = 10
+_GRACE_SECONDS = 10
 """After one process fails, for the others to say why and to finish a checkpoint."""
 _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)
@@ -30,24 +30,18 @@ def start(program: list[str], **options: Any) -> Process:
     return subprocess.Popen(program, preexec_fn=end_with_parent, **options)
 
 
-@contextmanager
-def forwarding_signals(forward: Callable[[signal.Signals], None]) -> Iterator[None]:
-    earlier = {each: signal.signal(each, lambda number, _: forward(signal.Signals(number))) for each in STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for each, handler in earlier.items():
-            signal.signal(each, handler or signal.SIG_DFL)
+def forwarding_signals(forward: Callable[[signal.Signals], None]) -> AbstractContextManager[None]:
+    return handling(STOP_SIGNALS, lambda number, _: forward(signal.Signals(number)))
 
 
-def first_failure(polls: Mapping[str, Callable[[], int | None]], grace: float = GRACE_SECONDS) -> int:
+def first_failure(polls: Mapping[str, Callable[[], int | None]]) -> int:
     """Wait until all have ended, or one has failed and the rest have had their grace. Returns its exit status."""
     failure, deadline = 0, float("inf")
     while True:
         statuses = {name: poll() for name, poll in polls.items()}
         failed = [(status, name) for name, status in statuses.items() if status]
         if failed and not failure:
-            (failure, name), deadline = min(failed), time.monotonic() + grace
+            (failure, name), deadline = min(failed), time.monotonic() + _GRACE_SECONDS
             if failure < 0:
                 log.error("%s was ended by %s", name, signal.Signals(-failure).name)
         if None not in statuses.values() or time.monotonic() > deadline:

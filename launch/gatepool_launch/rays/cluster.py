@@ -6,7 +6,6 @@ import secrets
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 import joblib
 
 from gatepool import GatepoolError
+from gatepool.environment import handling
 
 _CONNECT_SECONDS = 10
 
@@ -56,14 +56,8 @@ def ray_cluster(address: str | None, own_address: str | None = None, *, worker_l
 @contextmanager
 def sparing_children() -> Iterator[None]:
     """Slurm warns every process of a job. Those started in here ignore that, and so outlast an orderly end."""
-    if threading.current_thread() is not threading.main_thread():
+    with handling([signal.SIGUSR1], signal.SIG_IGN):
         yield
-        return
-    earlier = signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGUSR1, earlier)
 
 
 def private_settings(*, joining: bool) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gatepool import GatepoolError
 from gatepool.config import to_yaml
-from gatepool.files import write_text
+from gatepool.files import inert, write_text
 from gatepool_launch.tuning.ledger import Search
 from gatepool_launch.tuning.table import leaderboard
 
@@ -39,10 +39,7 @@ def write_results(search: Search) -> dict[str, Any]:
 
 
 def _csv(rows: list[dict[str, Any]]) -> str:
-    def inert(value: object) -> object:
-        """A spreadsheet would run text that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
     text = io.StringIO()
-    csv.writer(text).writerows([map(inert, row) for row in (rows[0], *(row.values() for row in rows))])
+    lines = (rows[0], *(row.values() for row in rows))
+    csv.writer(text).writerows([inert(value) if isinstance(value, str) else value for value in line] for line in lines)
     return text.getvalue()

@@ -6,12 +6,11 @@ from gatepool.batch import Frames
 from gatepool.config import ModelConfig
 from gatepool.models.norm import BatchNorm
 from gatepool.models.pooling.base import for_place
-
-_NORM_FLOOR = 1e-6
+from gatepool_kernels.netvlad.reference import NORM_FLOOR
 
 
 def unit(x: Tensor) -> Tensor:
-    return F.normalize(x, dim=-1, eps=_NORM_FLOOR)
+    return F.normalize(x, dim=-1, eps=NORM_FLOOR)
 
 
 class Codebook(nn.Module):
