@@ -7,7 +7,7 @@ from gatepool_kernels.context_gate import context_gate
 from gatepool_kernels.cross_entropy import cross_entropy
 from gatepool_kernels.frames import Frames, unit_scales
 from gatepool_kernels.mixture import mixture
-from gatepool_kernels.netvlad import Clusters, netvlad
+from gatepool_kernels.netvlad import Clusters, netvlad, soft_assign
 
 __all__ = [
     "AdamState",
@@ -24,6 +24,7 @@ __all__ = [
     "cross_entropy",
     "mixture",
     "netvlad",
+    "soft_assign",
     "square_norm",
     "unit_scales",
     "use_backend",

@@ -15,6 +15,7 @@ from gatepool_kernels import (
     cross_entropy,
     mixture,
     netvlad,
+    soft_assign,
     unit_scales,
     use_backend,
 )
@@ -232,6 +233,12 @@ def norm_case(shape, lengths=None, dtype=torch.float32, *, relu=False, training=
         padding = torch.arange(shape[1]) >= tensors["lengths"][:, None]
         tensors["x"][padding] = d_out[padding] = torch.nan
     return Case(partial(batch_norm, relu=relu), tensors, d_out, {"norm": training})
+
+
+def assign_case(shape, lengths, groups=1, dtype=torch.float32, *, training=True, seed=0):
+    case = norm_case(shape, lengths, dtype, training=training, seed=seed)
+    case.call, case.d_out = lambda x, **rest: soft_assign(x, groups=groups, **rest), case.d_out.nan_to_num()
+    return case
 
 
 def gate_case(shape, dtype=torch.float32, *, training=True, seed=0):

@@ -23,6 +23,7 @@ from triton.backends.compiler import GPUTarget
 import gatepool_kernels
 from tests.kernels.adam_cases import adam_case
 from tests.kernels.cases import (
+    assign_case,
     feature_tensors,
     features_case,
     gate_case,
@@ -55,6 +56,7 @@ def workloads(batch, frames):
         ("odd norm, evaluation", 37, torch.float32, {"relu": True, "training": False}),
     ):
         yield name, norm_case((batch, frames, channels), [frames] * batch, dtype, **options), None
+    yield "groups", assign_case((batch, frames, 1024), [frames] * batch, 8, torch.bfloat16), None
     yield "hidden norm", norm_case((batch, 1024), None, torch.bfloat16), None
     yield "hidden gate", gate_case((batch, 1024), torch.bfloat16), None
     yield "class gate", gate_case((batch, 3862)), None

@@ -9,6 +9,7 @@ from gatepool_kernels.batch_norm.standardise import load_norm
 from gatepool_kernels.batch_norm.statistics import Statistics
 from gatepool_kernels.tiling import (
     Tiling,
+    covering,
     load,
     load_row,
     locate,
@@ -22,10 +23,10 @@ from gatepool_kernels.tiling import (
 
 
 def assign(
-    logits: Tensor, lengths: Tensor | None, stats: Statistics, weight: Tensor, bias: Tensor
+    logits: Tensor, lengths: Tensor | None, stats: Statistics, weight: Tensor, bias: Tensor, groups: int = 1
 ) -> tuple[Tensor, Tensor]:
     """The assignments [videos, frames, clusters], and their sum over frames: each cluster's mass."""
-    tiling = Tiling.whole_rows(*logits.shape)
+    tiling = _tiling(logits, groups)
     assignments, partials = torch.empty_like(logits), tiling.partials(1, logits.device)
     _assign_kernel[tiling.grid](
         logits,
@@ -50,9 +51,10 @@ def assign_backward(
     stats: Statistics,
     weight: Tensor,
     bias: Tensor,
+    groups: int = 1,
 ) -> tuple[Tensor, Tensor]:
     """Gradients of the standardised logits, over `d_assignments` but for its padding, and of the weight and bias."""
-    tiling = Tiling.whole_rows(*logits.shape)
+    tiling = _tiling(logits, groups)
     partials = tiling.partials(2, logits.device)
     _assign_backward_kernel[tiling.grid](
         d_assignments,
@@ -68,6 +70,12 @@ def assign_backward(
         **tiling.constants,
     )
     return d_assignments, partials.sum((0, 1))
+
+
+def _tiling(logits: Tensor, groups: int) -> Tiling:
+    """The softmax runs along a strip, so each of several groups must be as wide as one."""
+    videos, frames, width = logits.shape
+    return Tiling(videos, frames, width, covering(width // groups))
 
 
 @triton.jit

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gatepool_kernels.batch_norm.reference import centre, normalise, widen
+from gatepool_kernels.batch_norm.state import Norm
 from gatepool_kernels.frames.state import Frames
 from gatepool_kernels.netvlad.state import Clusters
 
@@ -23,6 +24,12 @@ def netvlad(modalities: Sequence[tuple[Frames, Clusters]]) -> Tensor:
     return torch.cat(descriptors, 1) if len(descriptors) > 1 else descriptors[0]
 
 
+def soft_assign(logits: Tensor, norm: Norm, lengths: Tensor, groups: int = 1) -> Tensor:
+    mask = Frames(logits, lengths).mask
+    weights = normalise(logits, norm, mask).unflatten(-1, (groups, -1)).softmax(-1).flatten(-2)
+    return (weights * mask[..., None]).to(logits.dtype)
+
+
 def _describe(frames: Frames, clusters: Clusters) -> Tensor:
     assignment, centres, frame_norm, logit_norm = clusters
     dtype, mask = working_dtype(assignment), frames.mask
@@ -31,7 +38,7 @@ def _describe(frames: Frames, clusters: Clusters) -> Tensor:
     # With gamma and beta folded into what follows, autograd has no reason to go back through stored frames.
     standard = (centred * rstd).to(dtype)
     logits = F.linear(standard, (assignment * gamma).to(dtype)) + (assignment * beta).sum(1)
-    weights = (normalise(logits, logit_norm, mask).softmax(-1) * mask[..., None]).to(dtype)
+    weights = soft_assign(logits, logit_norm, frames.lengths).to(dtype)
     mass = widen(weights).sum(1)[..., None]
     residuals = (widen(weights.mT @ standard) * gamma).addcmul_(mass, beta - centres)
 

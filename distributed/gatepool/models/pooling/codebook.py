@@ -6,6 +6,7 @@ from gatepool.batch import Frames
 from gatepool.config import ModelConfig
 from gatepool.models.norm import BatchNorm
 from gatepool.models.pooling.base import for_place
+from gatepool_kernels import soft_assign
 from gatepool_kernels.netvlad.reference import NORM_FLOOR
 
 
@@ -25,5 +26,4 @@ class Codebook(nn.Module):
     def assign(self, frames: Frames) -> tuple[Tensor, Tensor]:
         """The standardised frames and their [batch, frames, clusters] assignments, both zero for padding."""
         x = self.frame_norm(frames.dense(), frames.lengths)
-        logits = self.logit_norm(F.linear(x, self.assignment), frames.lengths)
-        return x, logits.float().softmax(-1) * frames.mask[..., None]
+        return x, soft_assign(F.linear(x, self.assignment), self.logit_norm.state(), frames.lengths)

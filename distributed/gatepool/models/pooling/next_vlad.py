@@ -10,6 +10,7 @@ from gatepool.config import ModelConfig
 from gatepool.models.norm import BatchNorm
 from gatepool.models.pooling.base import Pooling, for_place
 from gatepool.models.pooling.codebook import unit
+from gatepool_kernels import soft_assign
 
 _EXPANSION = 2
 
@@ -29,11 +30,11 @@ class _Groups(nn.Module):
 
     def forward(self, frames: Frames) -> Tensor:
         wide, (clusters, narrow) = self.expansion(frames.dense()), self.centres.shape
-        attention = self.attention(wide).sigmoid() * frames.mask[..., None]
-        logits = self.logit_norm(self.assignment(wide), frames.lengths).unflatten(-1, (-1, clusters))
-        weights = (logits.float().softmax(-1) * attention[..., None]).flatten(1, 2)
+        attention = self.attention(wide).sigmoid()
+        assigned = soft_assign(self.assignment(wide), self.logit_norm.state(), frames.lengths, attention.shape[-1])
+        weights = (assigned.unflatten(-1, (-1, clusters)) * attention[..., None]).flatten(1, 2)
         sums = weights.mT @ wide.reshape(len(wide), -1, narrow)
-        residuals = unit(sums - weights.sum(1)[..., None] * self.centres)
+        residuals = unit(sums - weights.sum(1, dtype=torch.float32)[..., None] * self.centres)
         return self.norm.where(residuals.flatten(1), frames.lengths > 0)
 
 

@@ -34,7 +34,7 @@ class _Fisher(_Centred):
     def forward(self, frames: Frames) -> Tensor:
         x, weights = self.assign(frames)
         sums, squares = (weights.mT @ torch.cat([x, x.square()], -1)).float().chunk(2, -1)
-        mass, scale = weights.sum(1)[..., None], self.spread.square() + 1e-6
+        mass, scale = weights.sum(1, dtype=torch.float32)[..., None], self.spread.square() + 1e-6
         first = sums - mass * self.centres
         second = (squares - self.centres * (sums + first)) / scale.square() - mass
         # The authors' code gives the second order no norm for each cluster.
