@@ -24,7 +24,7 @@ from gatepool.data.loader import Loader
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.scan import Scan
 from gatepool.data.writing import add_split
-from gatepool.engine.preflight import plan_run
+from gatepool.engine.planning import plan_run
 from gatepool.schema import Classes, Modality
 
 SHARDS, SHARD_SAMPLES = 3844, 1041
@@ -58,7 +58,7 @@ def _start(folder):
     """From the config to a first batch, late in the first epoch, as a resumed rank would."""
     tracemalloc.start()
     start = time.perf_counter()
-    run, streams, validation = plan_run(load_config("gated-netvlad-yt8m", {"data": folder, "out": folder / "run"}))
+    run, ((streams, validation),) = plan_run(load_config("gated-netvlad-yt8m", {"data": folder, "out": folder / "run"}))
     training = streams["data"]
     loaders = [
         Loader(split, run.data_schema, run.config.input, torch.device("cpu")) for split in (training, validation)

@@ -23,6 +23,8 @@ _S3_SOCKET = socket.create_server(("127.0.0.1", 0))
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
 os.environ |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{_S3_SOCKET.getsockname()[1]}", "no_proxy": "127.0.0.1"}
 
+os.environ["HF_HUB_OFFLINE"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -88,3 +90,11 @@ def packed_clips(clips):
 
     gatepool.pack(clips, clips.parent.parent / "data", workers=1)
     return clips.parent.parent / "data"
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    """A folder with a small model of each family."""
+    from tests.pretrained import save_models
+
+    return save_models(tmp_path_factory.mktemp("pretrained"))

@@ -134,7 +134,7 @@ def yt8m_record(identity, labels, means=None, frames=None, id_key="id"):
 def loader_for(data, split="train", device=CPU, **config):
     dataset = Dataset(data)
     stored = dataset.stored(split)
-    return Loader(stored, dataset.schema(stored, None), InputConfig(**config), device)
+    return Loader(stored, stored.schema(stored.modalities(None)), InputConfig(**config), device)
 
 
 def read_whole(loader):

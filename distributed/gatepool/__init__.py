@@ -11,11 +11,23 @@ if TYPE_CHECKING:
     from gatepool.data.packing import pack
     from gatepool.doctor.run import diagnose
     from gatepool.engine.evaluation import evaluate
+    from gatepool.engine.extraction import extract
     from gatepool.engine.prediction import predict
     from gatepool.engine.training import train
 
 __version__ = "0.1.0"
-__all__ = ["GatepoolError", "Stopped", "benchmark", "diagnose", "evaluate", "inspect", "pack", "predict", "train"]
+__all__ = [
+    "GatepoolError",
+    "Stopped",
+    "benchmark",
+    "diagnose",
+    "evaluate",
+    "extract",
+    "inspect",
+    "pack",
+    "predict",
+    "train",
+]
 
 # Imported on first use, since torch, DALI and DeepSpeed take seconds to load.
 _MODULES = {
@@ -24,6 +36,7 @@ _MODULES = {
     "inspect": "data.inspection",
     "pack": "data.packing",
     "evaluate": "engine.evaluation",
+    "extract": "engine.extraction",
     "predict": "engine.prediction",
     "train": "engine.training",
 }

@@ -6,14 +6,14 @@ from torch import Tensor
 
 from gatepool_kernels import Frames
 
-__all__ = ["UNLABELLED", "Batch", "Frames"]
+__all__ = ["TARGET", "UNLABELLED", "Batch", "Frames"]
 
-UNLABELLED = "unlabelled"
+UNLABELLED, TARGET = "unlabelled", "target"
 
 
 class Batch(NamedTuple):
     inputs: dict[str, Frames]
-    """By modality: stored features, pictures [batch, frames, size, size, 3] as bytes, or log-mel sound.
+    """By modality: stored features, pictures [batch, frames, size, size, 3] as bytes, sound, or token ids.
 
     A sample that lacks a modality has length 0 there.
     """
@@ -23,3 +23,7 @@ class Batch(NamedTuple):
     """[batch, targets], for regression."""
     streams: dict[str, "Batch"] = {}
     """In training, this step's samples of the stage's other streams."""
+    captions: Frames | None = None
+    """[batch * input.text.captions, tokens]: each sample's, next to each other. One that it lacks has length 0."""
+    rows: Tensor | None = None
+    """[batch]: which samples of the split these are. A batch may hold one twice."""

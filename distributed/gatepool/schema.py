@@ -1,23 +1,64 @@
 """What a dataset holds, and so what a model trained on it takes and predicts."""
 
-from typing import Literal
+from collections.abc import Container
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-Kind = Literal["features", "pictures", "sound"]
+Kind = Literal["features", "pictures", "sound", "text"]
 
 SAMPLE_RATE = 16_000
 NO_LABEL = -1
 TARGETS = "gatepool_targets"
 """Numeric targets are stored as features of this name, which no model is given."""
+CAPTION, BOXES = "caption", "boxes"
+"""The modality of what is said about a sample, and that of its regions' places."""
+SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>")
+PAD, START, END, UNKNOWN = range(len(SPECIAL_WORDS))
+
+
+class Pretrained(BaseModel):
+    """A Hugging Face model, without its weights."""
+
+    name: str
+    revision: str | None
+    config: dict[str, Any]
+    preprocessor: dict[str, Any] = {}
 
 
 class Modality(BaseModel):
     kind: Kind
     width: int | None = None
-    """Values in a frame of features."""
+    """Values in a frame of features, or words in a vocabulary."""
     dtype: Literal["uint8", "float16", "float32"] | None = None
     """How features are held in a batch. Bytes are quantised as YouTube-8M's are."""
+    extractor: "Extractor | None" = None
+    """What made these features. The rest is set for a run, from its settings and training samples."""
+
+    grid: int | None = 1
+    """The most cells across a picture's grid that an encoder gives. Stills keep them all, which is None."""
+    pretrained: Pretrained | None = None
+    size: int | None = None
+    """The side of that model's pictures, or its most tokens."""
+    tokeniser: str | None = None
+    """As the `tokenizers` library writes it."""
+
+    @property
+    def raw_kind(self) -> Kind:
+        return self.extractor.source.kind if self.extractor else self.kind
+
+
+class Extractor(BaseModel):
+    source: Modality
+    checksum: int | None = None
+    """Of the encoder's weights."""
+    projection: str | None = None
+    """Centring, whitening and scale, as safetensors in base64."""
+    quantised: bool = False
+
+    def agrees_with(self, other: "Extractor") -> bool:
+        """Whether their features lie in the same space."""
+        return (self.checksum, self.projection) == (other.checksum, other.projection)
 
 
 class Classes(BaseModel):
@@ -50,6 +91,15 @@ class Schema(BaseModel):
     """Whether that holds for every training sample."""
     targets: dict[str, tuple[float, float]] = {}
     """For regression, each one's mean and standard deviation in training."""
+
+    captions: Modality | None = None
+    """For a model that is trained on them."""
+    images_are_video: bool = False
+    """Whether data without `video` gives its `image` instead, as a video of one frame."""
+
+    def name_among(self, modality: str, stored: Container[str]) -> str:
+        stands_in = self.images_are_video and modality == "video" and modality not in stored
+        return "image" if stands_in else modality
 
     @property
     def outputs(self) -> int:

@@ -7,6 +7,8 @@ from pathlib import Path
 import gatepool
 import gatepool_launch
 from gatepool.config import load_config, parse_overrides, recipes
+from gatepool.config.loading import validated
+from gatepool.config.tree import ExtractConfig
 from gatepool_launch import display
 from gatepool_launch.launchers.command import add_launchers
 from gatepool_launch.options import Options, Parser, Result, add_command, add_parser, positive, search_config
@@ -27,12 +29,19 @@ def parse(arguments: Sequence[str]) -> Options:
 
     example = "labels.csv data --labels tags --separator ';'"
     add = command("pack", "turn a table, class folders or TFRecords into shards", example, _pack, display.dataset)
-    add("source", metavar="SOURCE", help="a CSV or TSV with a path column, Parquet, class folders, or TFRecords")
+    add(
+        "source",
+        metavar="SOURCE",
+        help="a CSV or TSV with a path column, Parquet, class folders, TFRecords or a public layout",
+    )
     add("out", metavar="OUT", help="the dataset to make or add to")
     add("--split", metavar="NAME", help="the split of a source that names none (default: train)")
     add("--labels", action="append", default=[], metavar="COLUMN", help="default: label; may be repeated")
     add("--separator", metavar="TEXT", help="what stands between the labels in a cell")
     add("--targets", action="append", default=[], metavar="COLUMN", help="numbers to predict, in place of labels")
+    add("--text", action="append", default=[], metavar="COLUMN", help="text that is an input (default: text)")
+    add("--captions", action="append", default=[], metavar="COLUMN", help="default: caption; may be repeated")
+    add("--media", metavar="PATH", help="where a public layout's files or bottom-up TSVs are (default: beside it)")
     add("--classes", metavar="FILE", help="fixes the class ids: a name on each line, or id,name rows")
     add("--fps", type=float, help="frames stored for each second of video (default: 4)")
     add("--short-side", type=positive, metavar="PIXELS", help="larger pictures shrink to this (default: 256)")
@@ -42,6 +51,17 @@ def parse(arguments: Sequence[str]) -> Options:
 
     add = command("inspect", "show a dataset's counts, modalities and problems", "data", _inspect, display.dataset)
     add("data", metavar="DATA", help="a packed dataset, or any WebDataset tars")
+
+    example = "data features video=facebook/dinov2-small audio=openai/whisper-tiny pca=256"
+    add = command("extract", "run frozen encoders once, and store their features", example, _extract, display.dataset)
+    add("data", metavar="DATA")
+    add("out", metavar="OUT", help="the dataset to make or continue")
+    add(
+        "settings",
+        nargs="*",
+        metavar="MODALITY=ENCODER",
+        help=f"and KEY=VALUE for {', '.join(ExtractConfig.model_fields)}",
+    )
 
     example = "gated-netvlad data=data out=run train.epochs=10"
     add = command("train", "train a model, or continue its run", example, _train, display.table)
@@ -109,8 +129,17 @@ def _demo(options: Options) -> Result:
 
 
 def _pack(options: Options) -> Result:
-    names = ("split", "labels", "separator", "targets", "classes", "fps", "short_side", "video", "skip_bad", "workers")
+    names: tuple[str, ...] = ("split", "labels", "separator", "targets", "text", "captions", "media", "classes")
+    names += ("fps", "short_side", "video", "skip_bad", "workers")
     gatepool.pack(options.source, options.out, **{name: getattr(options, name) for name in names})
+    return gatepool.inspect(options.out)
+
+
+def _extract(options: Options) -> Result:
+    given = parse_overrides(options.settings)
+    settings = {key: given.pop(key) for key in ExtractConfig.model_fields if key in given}
+    validated(ExtractConfig, settings, "")  # Before the slow imports.
+    gatepool.extract(options.data, options.out, given, **settings)
     return gatepool.inspect(options.out)
 
 

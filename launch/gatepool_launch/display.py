@@ -19,15 +19,17 @@ def dataset(result: Result) -> str:
         rows["splits"] += f" ({result['held_out']:,} of train are held out for validation)"
     rows["shards"] = f"{result['shards']:,}, {result['bytes'] / 1e6:,.1f} MB"
     for name, modality in result["modalities"].items():
-        unit = "seconds" if "seconds" in modality else "frames"
+        unit = next(unit for unit in ("seconds", "texts", "frames") if unit in modality)
         span = " to ".join(dict.fromkeys(f"{length:g}" for length in modality[unit][::2]))
         kind = f"{modality['width']} x {modality['dtype']}" if "width" in modality else modality["kind"]
+        kind += f" from {modality['encoder']}" if "encoder" in modality else ""
         rows[f"modality {name}"] = f"{kind}, {span} {unit}, in {modality['samples']:,} samples"
     rows["classes"] = (
         f"{len(result['classes']):,}, up to {result['most_labels']} a sample: {some(result['classes'], 8)}"
     )
-    if result["targets"]:
+    if not result["classes"]:
         del rows["classes"]
+    if result["targets"]:
         rows["targets"] = some(result["targets"], 8)
     if result["unused_fields"]:
         rows["unused fields"] = some(result["unused_fields"], 8)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from gatepool import GatepoolError
 from gatepool.data.classes import assign_ids, clean_label, read_class_file, translation
+from gatepool.data.sources.columns import Columns
 from gatepool.data.sources.table import read_table
 from gatepool.schema import Classes
 
@@ -21,7 +22,7 @@ def read(tmp_path_factory):
 
     def read(text, columns=(), separator=None, split=None):
         (folder / "labels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        splits = read_table(folder / "labels.csv", split, columns, separator)
+        splits = read_table(folder / "labels.csv", split, Columns(columns, separator))
         return {item.key: (name, item.labels) for name, items in splits.items() for item in items}
 
     return read

@@ -36,7 +36,8 @@ def started(data, **changes):
     settings = {"train.wide": 100, "train.accumulate": 2, "model.encoder_width": 8, "model.dropout": 0.1}
     config = load_config("gated-netvlad-yt8m", SMALL | settings | changes | {"data": "", "out": ""})
     dataset = Dataset(data)
-    schema = dataset.schema(split := dataset.split("train"), None)
+    split = dataset.split("train")
+    schema = split.schema(split.modalities(None))
     join_ranks(even_alone=True)
     torch.manual_seed(0)
     stepper = stepping.Stepper(task_with(None, schema, config, DEVICE), config.train, DEVICE)

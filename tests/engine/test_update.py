@@ -29,7 +29,7 @@ def prepared(data, changes, ranks, own):
     """A new task, and each step's micro-batches for rank `own` of `ranks`. One sample of one step is NaN."""
     config, dataset = load_config("gated-netvlad", SETTINGS | changes | {"data": "", "out": ""}), Dataset(data)
     split, size = dataset.split("train"), config.train.rank_batch(ranks)
-    schema = dataset.schema(split, None)
+    schema = split.schema(split.modalities(None))
     torch.manual_seed(0)
     stream = Loader(split, schema, config.input, local_device()).shuffled(0, own * size, size, ranks * size)
     steps = [[next(stream), next(stream)] for _ in range(STEPS)]

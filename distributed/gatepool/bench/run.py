@@ -14,7 +14,10 @@ from gatepool.bench.kernels import time_kernels
 from gatepool.bench.step import time_step
 from gatepool.bench.synthetic import write_synthetic
 from gatepool.config import Config, load_config
+from gatepool.config.tree import uses_bf16
 from gatepool.data.loader import Loader
+from gatepool.data.streams import MAIN
+from gatepool.engine.planning import plan_run
 from gatepool.engine.run import METRICS_FILE
 from gatepool.engine.runtime import chosen_kernels, repeatable
 from gatepool.engine.scoring import task_with
@@ -45,26 +48,29 @@ def benchmark(
     if part not in PARTS:
         raise unknown("benchmark", part, PARTS)
     config, device = load_config(recipe, {"data": "", **(settings or {}), "out": ""}), local_device()
-    config = config.model_copy(update={"train": config.stage_settings()[-1], "stages": []})
+    config = config.model_copy(update={"stages": config.stages[-1:]})
+    last = config.stage_settings()[-1]
     join_ranks(even_alone=True)
-    size = config.train.rank_batch(world_size())
+    size = last.rank_batch(world_size())
     with watching(_LONGEST_SECONDS), _node_folder() as folder, chosen_kernels(config, device), repeatable():
         if not config.data:
             if local_rank() == 0:
                 write_synthetic(folder, _SYNTHETIC_SAMPLES if part in ("data", "train") else 2 * size)
             gather_objects(None)
         config = config.model_copy(update={"data": config.data or str(folder), "out": str(folder / "run")})
-        loader = Loader.for_training(config.data, config.modalities, config.input, device)
+        run, (stage,) = plan_run(config)
+        loaders = {name: Loader(split, run.data_schema, config.input, device) for name, split in stage.streams.items()}
+        loader = loaders[MAIN]
 
-        results: dict[str, Any] = {"batch": config.train.batch}
+        results: dict[str, Any] = {"batch": last.batch}
         if part == "kernels":
             model = task_with(None, loader.schema, config, device).model
             batch = loader.read(next(loader.plans(0, 0, size, size)))
-            results |= time_kernels(model, batch, device, config.train.uses_bf16(device.type))
+            results |= time_kernels(model, batch, device, uses_bf16(last.precision, device.type))
         if part in ("data", "train"):
             results |= time_data(loader, size)
         if part in ("step", "train"):
-            results |= time_step(task_with(None, loader.schema, config, device), loader, config.train, device)
+            results |= time_step(task_with(None, loader.schema, config, device), loaders, last, device)
         if part == "train":
             results |= _time_training(config, results)
     return results | machine(device)
@@ -81,9 +87,9 @@ def _node_folder() -> Iterator[Path]:
 def _time_training(config: Config, measured: dict[str, Any]) -> dict[str, Any]:
     """`train` itself, for a few seconds, after its first lap."""
     expected = min(measured["model_per_s"], measured["decode_per_s"])
-    lap = max(1, round(_TRAINING_SECONDS / _LAPS * expected / config.train.batch))
+    lap = max(1, round(_TRAINING_SECONDS / _LAPS * expected / measured["batch"]))
     length = {"steps": _LAPS * lap, "log_every": lap, "validate_every": _LAPS * lap, "checkpoint_every": _LAPS * lap}
-    train(config.model_copy(update={"train": config.train.model_copy(update=length)}))
+    train(config.model_copy(update={"stages": [(config.stages or [{}])[-1] | length]}))
     lines = on_first_rank(Path(config.out, METRICS_FILE).read_text).splitlines()
     _, *laps = (record for record in map(json.loads, lines) if record["split"] == "train")
 

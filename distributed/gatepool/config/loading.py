@@ -9,12 +9,12 @@ from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from gatepool.config.tree import Config, TrainConfig
+from gatepool.config.tree import Config, StageConfig
 from gatepool.errors import GatepoolError, unknown
 from gatepool.files import read_text
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-_PATH_KEYS = ("data", "out")
+_PATH_KEYS = ("data", "out", "source")
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -38,9 +38,9 @@ def read_recipe(recipe: str | Path, *, default_space: bool = True) -> dict[str, 
 
 
 def validated_config(tree: dict[str, Any]) -> Config:
-    config = _validated(Config, tree, "")
+    config = validated(Config, tree, "")
     for number, changes in enumerate(config.stages):
-        _validated(TrainConfig, changes, f"stages.{number}.")
+        validated(StageConfig, changes, f"stages.{number}.")
     return config
 
 
@@ -122,7 +122,7 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
         raise GatepoolError(f"cannot set {key!r}: {'.'.join(parents)!r} has no such part") from None
 
 
-def _validated(section: type[S], tree: dict[str, Any], prefix: str) -> S:
+def validated(section: type[S], tree: dict[str, Any], prefix: str) -> S:
     try:
         return section.model_validate(tree)
     except ValidationError as error:

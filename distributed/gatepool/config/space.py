@@ -16,7 +16,16 @@ from gatepool.errors import GatepoolError, unknown
 _CALL = re.compile(r"\s*(?P<kind>[a-z_]+)\s*\((?P<values>.*)\)\s*", re.DOTALL)
 _RANGES, _LISTS = ("uniform", "loguniform", "randint", "lograndint"), ("choice", "grid")
 # Trials that differ in these could not be ranked against each other.
-_SHARED = ("data", "out", "task", "validation_subset", "train.metric", "train.validate_every", "train.validate_samples")
+_SHARED = (
+    "data",
+    "source",
+    "out",
+    "task",
+    "validation_subset",
+    "train.metric",
+    "train.validate_every",
+    "train.validate_samples",
+)
 _DEFAULT_TRIALS = 16
 _MOST_GRID_POINTS = 100_000
 

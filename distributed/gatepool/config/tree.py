@@ -26,7 +26,13 @@ def _as_list(value: Any) -> Any:
 
 T = TypeVar("T")
 OneOrMore = Annotated[list[T], BeforeValidator(_as_list), Field(min_length=1)]
+PictureSize = Annotated[int, Field(ge=16, le=1024)]
+Precision = Literal["auto", "bf16", "fp32"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def uses_bf16(precision: Precision, device_type: str) -> bool:
+    return precision == "bf16" or (precision == "auto" and device_type == "cuda")
 
 
 class Section(BaseModel):
@@ -47,7 +53,7 @@ class FeatureInput(Section):
 
 class PictureInput(Section):
     frames: PositiveInt = 8
-    size: int = Field(64, ge=16, le=1024)
+    size: PictureSize | None = None
     zoom: float = Field(1.2, ge=1, le=4)
     flip: bool = False
     nvdec: bool = False
@@ -58,10 +64,18 @@ class SoundInput(Section):
     mels: int = Field(64, ge=8, le=128)
 
 
+class TextInput(Section):
+    tokens: int = Field(128, ge=3, le=8192)
+    words: PositiveInt = 30_000
+    min_count: PositiveInt = 2
+    captions: int = Field(1, ge=1, le=64)
+
+
 class InputConfig(Section):
     features: FeatureInput = FeatureInput()
     pictures: PictureInput = PictureInput()
     sound: SoundInput = SoundInput()
+    text: TextInput = TextInput()
     cache_gb: NonNegativeFloat = 8
 
 
@@ -70,6 +84,9 @@ class ModelConfig(Section):
     options: dict[str, Any] = {}
 
     encoders: dict[str, str] = {}
+    finetune: bool = False
+    word_width: PositiveInt = 300
+    word_dropout: Share = 0
     encoder_width: PositiveInt = 128
     feature_norm: Literal["joint", "separate", "none"] = "none"
 
@@ -114,9 +131,10 @@ class TrainConfig(Section):
     accumulate: PositiveInt = 1
     trainable: OneOrMore[str] = ["*"]
     losses: OneOrMore[str] = ["*"]
-    streams: dict[Literal["unlabelled"], NonNegativeInt] = {}
+    streams: dict[Literal["unlabelled", "target"], NonNegativeInt] = {}
 
     lr: PositiveFloat = 1e-3
+    pretrained_lr: PositiveFloat = 0.1
     schedule: Literal["cosine", "staircase", "constant"] = "cosine"
     warmup: Share = 0
     decay: float = Field(0.8, gt=0, le=1)
@@ -135,14 +153,11 @@ class TrainConfig(Section):
     log_every: PositiveInt = 20
 
     zero: int = Field(0, ge=0, le=3)
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Precision = "auto"
     sync_norm: bool | None = None
     wide: PositiveInt | None = 2**22
     graphs: bool | None = None
     profile: bool = False
-
-    def uses_bf16(self, device_type: str) -> bool:
-        return self.precision == "bf16" or (self.precision == "auto" and device_type == "cuda")
 
     def rank_batch(self, ranks: int) -> int:
         """Samples in one rank's forward pass."""
@@ -161,6 +176,23 @@ class TrainConfig(Section):
         """The same for each stream, of which `data` holds the labelled samples."""
         size = self.rank_batch(ranks)
         return {"data": size} | {name: times * size for name, times in self.streams.items() if times}
+
+
+class StageConfig(TrainConfig):
+    task: str | None = None
+    main: Literal["data", "source"] = "data"
+
+
+class ExtractConfig(Section):
+    """`gatepool extract`'s settings, which docs/encoders.md describes."""
+
+    size: PictureSize | None = None
+    grid: PositiveInt | None = None
+    pca: PositiveInt | None = None
+    quantise: bool = False
+    batch: PositiveInt = 64
+    precision: Precision = "auto"
+    max_corrupt: float = Field(0.05, ge=0, le=0.5)
 
 
 class TuneConfig(Section):
@@ -190,6 +222,7 @@ class TuneConfig(Section):
 class Config(Section):
     data: str
     out: str
+    source: str | None = None
     seed: NonNegativeInt = 0
     modalities: OneOrMore[str] | None = None
     task: str | None = None
@@ -204,6 +237,13 @@ class Config(Section):
     stages: list[dict[str, Any]] = []
     tune: TuneConfig = TuneConfig()
 
-    def stage_settings(self) -> list[TrainConfig]:
-        """`train`, as each stage changes it."""
-        return [TrainConfig(**self.train.model_dump() | changes) for changes in self.stages or [{}]]
+    def stage_settings(self) -> list[StageConfig]:
+        """`train`, as each stage changes it. Without a `source`, its stages are left out."""
+        shared = self.train.model_dump() | {"task": self.task}
+        stages = [StageConfig(**shared | changes) for changes in self.stages or [{}]]
+        kept = [stage for stage in stages if self.source or stage.main == "data"]
+        if not kept:
+            raise GatepoolError("this recipe learns from labelled images: add source=FOLDER")
+        if self.source and all(stage.main == "data" for stage in stages):
+            raise GatepoolError("no stage of this recipe trains on source=")
+        return kept

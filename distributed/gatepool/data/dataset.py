@@ -15,10 +15,12 @@ from gatepool.data.manifest import MANIFEST, Manifest, SplitEntry
 from gatepool.data.splits import held_out, split_name
 from gatepool.errors import GatepoolError, unknown
 from gatepool.locks import locked
-from gatepool.schema import TARGETS, Schema
+from gatepool.schema import CAPTION, TARGETS, Modality, Schema
 from gatepool.storage import Location, local_copy, locate, replacing, stamp, stamps
 
 log = logging.getLogger(__name__)
+
+_WHERE_FROM = {"labels": "in tars they are 'cls' or 'labels.json'", "captions": "pack them with --captions COLUMN"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Split:
     index: Index
     shards: list[Location]
     rows: Integers
+    withholds_labels: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,14 +53,56 @@ class Split:
     def unlabelled(self) -> "Split":
         return replace(self, rows=self.rows[~self.index.labelled[self.rows]])
 
-    def require_labels(self, *, quietly: bool = False) -> "Split":
-        """The labelled samples, of which there must be some."""
-        labelled = self.labelled()
-        if not len(labelled):
-            raise GatepoolError(f"the split {self.name!r} has no labels; in tars they are 'cls' or 'labels.json'")
-        if (missing := len(self) - len(labelled)) and not quietly:
-            log.warning("leaving out %d samples of %r that have no label", missing, self.name)
-        return labelled
+    def require(self, needs: Sequence[str], *, quietly: bool = False) -> "Split":
+        """The samples that have "labels" or "captions" or both, of which there must be some."""
+        kept = self
+        for need in needs:
+            before, has = len(kept), self.index.labelled if need == "labels" else self.index.captioned
+            if not len(kept := replace(kept, rows=kept.rows[has[kept.rows]])):
+                raise GatepoolError(f"the split {self.name!r} has no {need}; {_WHERE_FROM[need]}")
+            if before > len(kept) and not quietly:
+                log.warning("leaving out %d samples of %r that have no %s", before - len(kept), self.name, need[:-1])
+        return kept
+
+    def by_caption(self, at_once: int) -> "Split":
+        """Each sample as many times as it takes to draw all its captions."""
+        counts = self.index.locations(CAPTION).lengths[self.rows]
+        return replace(self, rows=self.rows.repeat(np.maximum(1, -(-counts // at_once))))
+
+    def available(self) -> dict[str, Modality]:
+        """The modalities that these samples have. Where pictures are all stills, an encoder keeps their grid."""
+        found = {}
+        for name, modality in self.manifest.modalities.items():
+            if name != TARGETS and (longest := self.index.locations(name).lengths[self.rows].max(initial=0)):
+                is_still = modality.kind == "pictures" and longest == 1
+                found[name] = modality.model_copy(update={"grid": None}) if is_still else modality
+        return found
+
+    def modalities(self, chosen: Sequence[str] | None, *, captions_apart: bool = False) -> dict[str, Modality]:
+        """A model's inputs. Captions may give a label away, so they are one only if they are chosen, or alone."""
+        available = self.available()
+        for name in set(chosen or ()) - available.keys():
+            raise unknown("modality", name, available)
+        names = set(chosen or available)
+        if captions_apart or (not chosen and names > {CAPTION}):
+            if CAPTION in names and not captions_apart:
+                log.info("the captions are no input unless you add modalities=%s", ",".join(sorted(names)))
+            names.discard(CAPTION)
+        if not names:
+            raise GatepoolError(f"the split {self.name!r} has nothing that its captions could describe")
+        return {name: available[name] for name in sorted(names)}
+
+    def schema(self, modalities: dict[str, Modality]) -> Schema:
+        """What a model trained on these samples takes and predicts."""
+        return Schema(
+            modalities=modalities,
+            classes=self.manifest.classes,
+            media=self.manifest.media,
+            class_counts=self.index.class_counts(self.rows, len(self.manifest.classes.names)).tolist(),
+            samples=len(self),
+            has_one_label=bool((self.index.label_counts(self.rows) == 1).all()),
+            targets=dict.fromkeys(self.manifest.targets, (0.0, 1.0)),
+        )
 
     def describe(self, row: int) -> str:
         return f"{self.shards[self.index.shards[row]]}, sample {self.index.key(row)!r}"
@@ -86,9 +131,9 @@ class Dataset:
         if not (self.holds_out and name in ("train", "val")):
             return self.stored(name)
         whole = self.stored("train")
-        labelled = whole.labelled().rows
+        annotated = np.flatnonzero(whole.index.labelled | whole.index.captioned)
         chosen = np.zeros(len(whole), bool)
-        chosen[labelled] = held_out(whole.index.groups[labelled])
+        chosen[annotated] = held_out(whole.index.groups[annotated])
         return replace(whole, name=name, rows=whole.rows[chosen == (name == "val")])
 
     def stored(self, name: str) -> Split:
@@ -130,25 +175,4 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes with the training or validation samples, and not when another split is added."""
         splits = [entry for name, entry in sorted(self.manifest.splits.items()) if name in ("train", "val")]
-        digests = [f"{entry.digest}{entry.probe}" for entry in splits]
-        return hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
-
-    def schema(self, train: Split, modalities: Sequence[str] | None) -> Schema:
-        """What a model trained on `train` takes and predicts."""
-        available = {
-            name: modality
-            for name, modality in self.manifest.modalities.items()
-            if name != TARGETS and train.index.locations(name).lengths[train.rows].any()
-        }
-        for name in modalities or ():
-            if name not in available:
-                raise unknown("modality", name, available)
-        return Schema(
-            modalities={name: available[name] for name in sorted(set(modalities or available))},
-            classes=self.manifest.classes,
-            media=self.manifest.media,
-            class_counts=train.index.class_counts(train.rows, len(self.manifest.classes.names)).tolist(),
-            samples=len(train),
-            has_one_label=bool((train.index.label_counts(train.rows) == 1).all()),
-            targets=dict.fromkeys(self.manifest.targets, (0.0, 1.0)),
-        )
+        return hashlib.sha256("".join(entry.identity for entry in splits).encode()).hexdigest()[:32]

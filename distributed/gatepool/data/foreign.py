@@ -72,7 +72,7 @@ def _find_tars(pattern: str) -> tuple[dict[Location, Stamp], Location]:
     is_pattern = "{" in pattern or has_magic(pattern)
     if (isinstance(given, Path) and given.is_dir()) or (not is_pattern and names_in(given)):
         if STAGING in names_in(given):
-            raise GatepoolError(f"{pattern} is an unfinished pack: run that command again")
+            raise GatepoolError(f"{pattern} is an unfinished pack or extract: run that command again")
         if tars := {path: each for path, each in walk(given).items() if path.name.endswith(TAR_ENDINGS)}:
             return tars, given
         raise GatepoolError(f"{pattern} holds no dataset and no tars: make one with `gatepool pack`")

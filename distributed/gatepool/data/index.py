@@ -2,6 +2,7 @@
 
 A row is a sample: `key`, `shard`, `group` (a hash) and `labels` (null if it has none). Each modality adds
 `NAME/length`, `NAME/encoding`, and `NAME/offsets` and `NAME/sizes`, the byte ranges of its files in the shard.
+Text also has `NAME/texts`, so that vocabularies and references need no shard.
 If any sample could not be indexed, `fault` says why.
 """
 
@@ -17,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gatepool.errors import GatepoolError
-from gatepool.schema import NO_LABEL
+from gatepool.schema import CAPTION, NO_LABEL
 from gatepool.storage import Location, replacing
 
 Integers = NDArray[np.int64]
@@ -32,11 +33,13 @@ class Encoding(IntEnum):
     IMAGE = 5  # A range for each frame.
     PCM = 6  # Bare 16 kHz mono int16.
     CONTAINER = 7  # A video or audio file as it came.
+    TEXT = 8
 
 
 _ROWS_AT_ONCE = 2**18
 FAULT = "fault"
 SAMPLE_COLUMNS = {"key": pa.large_string(), "group": pa.uint64(), "labels": pa.large_list(pa.string())}
+TEXTS_COLUMN = pa.large_list(pa.large_string())
 MODALITY_COLUMNS = {
     "length": pa.int32(),
     "encoding": pa.uint8(),
@@ -93,6 +96,17 @@ class Index:
             return Locations(np.zeros(rows, np.int32), np.zeros(rows, np.uint8), np.zeros(rows, int), none, none)
         lengths, encodings, offsets, sizes = (self._columns[f"{modality}/{part}"] for part in MODALITY_COLUMNS)
         return Locations(lengths.to_numpy(), encodings.to_numpy(), *_flat(offsets), _flat(sizes)[1])
+
+    def texts(self, modality: str, rows: Integers) -> list[list[str]]:
+        if f"{modality}/texts" not in self._columns.schema.names:
+            return [[] for _ in rows]
+        return [own or [] for own in self._columns[f"{modality}/texts"].take(rows).to_pylist()]
+
+    @cached_property
+    def captioned(self) -> NDArray[np.bool_]:
+        """A sample that could not be indexed counts, so that it is met and reported."""
+        captioned: NDArray[np.bool_] = self.locations(CAPTION).lengths > 0
+        return captioned | np.asarray(self._faults.is_valid()) if self._faults and captioned.any() else captioned
 
     @cached_property
     def labelled(self) -> NDArray[np.bool_]:

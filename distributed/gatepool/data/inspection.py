@@ -61,14 +61,17 @@ def _modality(name: str, dataset: Dataset, splits: list[Split]) -> dict[str, Any
     modality = dataset.manifest.modalities[name]
     lengths = np.concatenate([split.index.locations(name).lengths for split in splits])
     present = lengths[lengths > 0]
-    unit, scale = ("seconds", SAMPLE_RATE) if modality.kind == "sound" else ("frames", 1)
+    unit, scale = {"sound": ("seconds", SAMPLE_RATE), "text": ("texts", 1)}.get(modality.kind, ("frames", 1))
     span = [round(float(value) / scale, 2) for value in np.percentile(present, [0, 50, 100])] if len(present) else []
-    return modality.model_dump(exclude_none=True) | {"samples": len(present), unit: span}
+    facts = modality.model_dump(include={"kind", "width", "dtype"}, exclude_none=True)
+    if modality.extractor and modality.extractor.source.pretrained:
+        facts["encoder"] = modality.extractor.source.pretrained.name
+    return facts | {"samples": len(present), unit: span}
 
 
 def _split_problems(split: Split) -> list[str]:
     problems = [f"corrupt: {reason}" for reason in split.index.faults(split.rows).values()]
-    if unlabelled := len(split) - len(split.labelled()):
+    if unlabelled := np.count_nonzero(~split.index.labelled & ~split.index.captioned):
         problems.append(f"{split.name}: {unlabelled:,} samples have no label, so only CMML learns from them")
     occurrences = split.index.keys.value_counts()
     if repeated := occurrences.field("values").filter(pc.greater(occurrences.field("counts"), 1)).to_pylist():

@@ -23,9 +23,10 @@ from gatepool.data.readers import READERS
 from gatepool.data.readers.base import Draws, Reader
 from gatepool.data.readers.fetching import Fetcher
 from gatepool.data.readers.files import BatchFiles, Extent, FetchedFiles, LocalFiles
+from gatepool.data.readers.text import CaptionReader
 from gatepool.errors import GatepoolError, some
 from gatepool.parallel import local_world_size, own_cores
-from gatepool.schema import NO_LABEL, TARGETS, Modality, Schema
+from gatepool.schema import CAPTION, NO_LABEL, TARGETS, Modality, Schema
 
 BATCH_BYTES = 512 * 2**20
 """An evaluation batch shrinks to this, down to one sample, since whole videos may be long."""
@@ -56,31 +57,46 @@ class Loader:
 
     def __init__(self, split: Split, schema: Schema, config: InputConfig, device: torch.device) -> None:
         self.split, self.schema, self._device = split, schema, device
-        stored = split.manifest.modalities
-        if schema.modalities and not stored.keys() & schema.modalities.keys():
-            raise GatepoolError(f"the model takes {some(schema.modalities)}, but the data has {some(stored)}")
-        self._readers = {}
-        targets = (
-            {TARGETS: Modality(kind="features", width=len(schema.targets), dtype="float32")} if schema.targets else {}
-        )
-        for name, expected in (schema.modalities | targets).items():
-            found = stored.get(name, expected)
-            if (found.kind, found.width) != (expected.kind, expected.width):
-                raise GatepoolError(f"the model's {name!r} is {describe(expected)}, the data's {describe(found)}")
-            self._readers[name] = READERS[found.kind](split, name, found, config, device)
+        self._readers = {
+            name: READERS[modality.kind](split, stored_name, modality, config, device)
+            for name, (stored_name, modality) in self.check(split, schema).items()
+        }
+        if schema.captions:
+            self._readers[CAPTION] = CaptionReader(split, CAPTION, schema.captions, config, device)
         # NO_LABEL, which is -1, indexes its own entry at the end.
         self._class_ids = np.append(translation(split.manifest.classes, schema.classes), NO_LABEL).astype(np.int64)
         cache_bytes = int(config.cache_gb * 1e9)
         self._fetcher = None if split.is_local else Fetcher(split.shards, cache_bytes, local_world_size())
+
+    @staticmethod
+    def check(split: Split, schema: Schema) -> dict[str, tuple[str, Modality]]:
+        """For each of the model's modalities, its name in the data and how it is to be read."""
+        stored = split.manifest.modalities
+        targets = Modality(kind="features", width=len(schema.targets), dtype="float32")
+        matched = {}
+        for name, expected in (schema.modalities | ({TARGETS: targets} if schema.targets else {})).items():
+            found = stored.get(stored_name := schema.name_among(name, stored), expected)
+            if found.kind != expected.kind or (found.kind == "features" and found.width != expected.width):
+                raise GatepoolError(f"the model's {name!r} is {describe(expected)}, the data's {describe(found)}")
+            if found.extractor and expected.extractor and not found.extractor.agrees_with(expected.extractor):
+                raise GatepoolError(
+                    f"the model's {name!r} and the data's come from other encoders or another fit of pca or quantise"
+                )
+            matched[name] = stored_name, expected.model_copy(update={"dtype": found.dtype})
+        if schema.modalities and not any(matched[name][0] in stored for name in schema.modalities):
+            raise GatepoolError(f"the model takes {some(schema.modalities)}, but the data has {some(stored)}")
+        return matched
 
     @classmethod
     def for_training(
         cls, data: str, modalities: list[str] | None, config: InputConfig, device: torch.device
     ) -> "Loader":
         """The labelled part of `train`, with the schema that a model trained on it would have."""
-        dataset = Dataset(data)
-        split = dataset.split("train").require_labels()
-        return cls(split, dataset.schema(split, modalities), config, device)
+        split = Dataset(data).split("train").require(["labels"])
+        return cls(split, split.schema(split.modalities(modalities)), config, device)
+
+    def captions(self, rows: Integers) -> list[list[str]]:
+        return self.split.index.texts(CAPTION, rows)
 
     def decoders(self) -> list[str]:
         return list(dict.fromkeys(name for reader in self._readers.values() for name in reader.decoders()))
@@ -158,9 +174,11 @@ class Loader:
         rows = plan[0]
         with _beside_training(self._device), self.files(plan) as files:
             inputs = {name: reader.read(files, rows, _draws(reader, plan)) for name, reader in self._readers.items()}
-            labels = torch.from_numpy(self._class_ids[self.split.index.labels(rows)])
+            stored = np.full((len(rows), 1), NO_LABEL) if self.split.withholds_labels else self.split.index.labels(rows)
+            labels = torch.tensor(self._class_ids[stored], device=self._device)
             targets = inputs.pop(TARGETS).values[:, 0] if self.schema.targets else None
-            return Batch(inputs, labels.to(self._device), targets), files.faults
+            captions = inputs.pop(CAPTION) if self.schema.captions else None
+            return Batch(inputs, labels, targets, {}, captions, torch.tensor(rows, device=self._device)), files.faults
 
     def _ahead(self, plans: Iterator[Plan]) -> Generator[Read, None, None]:
         # An object store's threads mostly wait.

@@ -23,6 +23,18 @@ class SplitEntry(BaseModel):
     """Of each array's first values. With the digest, it tells a resumed run that its samples are the same."""
     shards: list[Shard]
 
+    @property
+    def identity(self) -> str:
+        return f"{self.digest}{self.probe}"
+
+
+class Extraction(BaseModel):
+    """What `extract` was given, so that the same command can add a split and another is refused."""
+
+    encoders: dict[str, str]
+    settings: dict[str, int | bool | None]
+    splits: dict[str, str]
+
 
 class Manifest(Document):
     splits: dict[str, SplitEntry] = {}
@@ -31,6 +43,7 @@ class Manifest(Document):
     targets: list[str] = []
     """The names of the numbers to predict, in a dataset for regression."""
     media: MediaSettings = MediaSettings()
+    extraction: Extraction | None = None
     unused_fields: list[str] = []
     """Members of the tars that are neither a modality nor a label."""
     skipped: list[str] = []
@@ -40,12 +53,12 @@ class Manifest(Document):
 def merge_modality(known: dict[str, Modality], name: str, found: Modality, origin: str) -> None:
     """Add `found` to `known`, refusing one that cannot share a batch with its namesake."""
     earlier = known.setdefault(name, found)
-    if earlier == found:
+    if describe(earlier) == describe(found):
         return
     if earlier.width != found.width or {earlier.dtype, found.dtype} != {"float16", "float32"}:
         raise GatepoolError(f"{origin}: {name!r} is {describe(found)}, but elsewhere {describe(earlier)}")
-    known[name] = found.model_copy(update={"dtype": "float32"})
+    known[name] = earlier.model_copy(update={"dtype": "float32"})
 
 
 def describe(modality: Modality) -> str:
-    return f"{modality.dtype} features of width {modality.width}" if modality.width else modality.kind
+    return f"{modality.dtype} features of width {modality.width}" if modality.kind == "features" else modality.kind

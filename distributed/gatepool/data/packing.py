@@ -1,4 +1,4 @@
-"""`gatepool pack`: a table, class folders or TFRecords to a dataset."""
+"""`gatepool pack`: a table, class folders or a public layout to a dataset."""
 
 import logging
 import random
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from gatepool.data.classes import assign_ids, numbered, read_class_file
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.sources import yt8m
+from gatepool.data.sources.columns import Columns
 from gatepool.data.sources.item import FileItem, Item
 from gatepool.data.sources.listing import Source, list_source
 from gatepool.data.splits import split_name
@@ -51,6 +52,9 @@ def pack(
     labels: str | Sequence[str] = (),
     separator: str | None = None,
     targets: str | Sequence[str] = (),
+    text: str | Sequence[str] = (),
+    captions: str | Sequence[str] = (),
+    media: str | Location | None = None,
     classes: str | Location | None = None,
     fps: float | None = None,
     short_side: int | None = None,
@@ -61,7 +65,10 @@ def pack(
     """Write `source` into the dataset `out`, or add its splits to it. The ranks of a launcher share the shards."""
     # Absolute, so that a shard's receipt holds from any folder.
     folder = locate(out).absolute()
-    labels, targets = ([names] if isinstance(names, str) else list(names) for names in (labels, targets))
+    labels, targets, text, captions = (
+        [each] if isinstance(each, str) else list(each) for each in (labels, targets, text, captions)
+    )
+    columns = Columns(labels, separator, targets, text, captions)
     plan: Plan = {}
     left: list[ShardJob] = []
     stage: Staging
@@ -69,7 +76,13 @@ def pack(
     def prepare() -> Manifest:
         nonlocal stage
         spool = Path(stack.enter_context(TemporaryDirectory(prefix="gatepool-")), "samples")
-        splits = list_source(source, spool, None if split is None else split_name(split), labels, separator, targets)
+        splits = list_source(
+            source,
+            spool,
+            None if split is None else split_name(split),
+            columns,
+            None if media is None else locate(media).absolute(),
+        )
         if spool.exists() and world_size() > local_world_size():
             raise GatepoolError("Parquet files and Python's samples are packed on one machine")
         stage = stack.enter_context(staging(folder))
@@ -84,7 +97,8 @@ def pack(
             _apply_class_file(manifest, folder, locate(classes))
         _number_labels(manifest, splits)
         for name, items in splits.items():
-            random.Random(0).shuffle(items)
+            if name == "train":  # The others keep their order, by which COCO's folds are defined.
+                random.Random(0).shuffle(items)
             plan[name] = plan_shards(folder, name, items, manifest.media)
         left.extend(_begin(stage, plan, skip_bad))
         return manifest

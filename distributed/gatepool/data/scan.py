@@ -19,21 +19,24 @@ import pyarrow as pa
 
 from gatepool.data.arrays import LABEL_NAMES, feature_modality
 from gatepool.data.classes import clean_label
-from gatepool.data.index import FAULT, MODALITY_COLUMNS, SAMPLE_COLUMNS, Encoding
+from gatepool.data.index import FAULT, MODALITY_COLUMNS, SAMPLE_COLUMNS, TEXTS_COLUMN, Encoding
 from gatepool.data.manifest import merge_modality
 from gatepool.data.media.clip import Clip
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.splits import group_hash
 from gatepool.errors import DamagedError, GatepoolError
-from gatepool.schema import SAMPLE_RATE, MediaSettings, Modality
+from gatepool.schema import CAPTION, SAMPLE_RATE, MediaSettings, Modality
 from gatepool.storage import Location, local_copy
 
 # WebDataset's rule: the key ends at the first dot of the file name.
 _MEMBER = re.compile(r"(?P<key>(?:.*/)?[^./]+)\.(?P<field>[^/]+)")
 _FRAME = re.compile(r"(?P<name>.*?)(?:(?:^|[._-])(?P<number>\d+))?")
+# Other .txt members are left alone, since they may give the label away.
+_TEXT = re.compile(rf"(?:(?:(?P<name>[^.]+)\.)?(?P<is_text>text)\.|{CAPTION}s?[._-]?)?(?:\d+\.)?txt")
 _LABEL_FIELDS = ("labels.json", "cls")
 _PROBE_BYTES = 256
 _PICTURES, _SOUND = Modality(kind="pictures"), Modality(kind="sound")
+MOST_TEXT_BYTES = 2**20
 
 
 @dataclass
@@ -64,6 +67,7 @@ class _Entry:
     encoding: Encoding
     offsets: list[int]
     sizes: list[int]
+    texts: list[str] = field(default_factory=list)
 
 
 def scan_shard(path: Location, media: MediaSettings) -> Scan:
@@ -84,6 +88,7 @@ def scan_tar(copy: Path, path: Location, media: MediaSettings) -> Scan:
     columns = SAMPLE_COLUMNS | {
         f"{name}/{part}": kind for name in scan.modalities for part, kind in MODALITY_COLUMNS.items()
     }
+    columns |= {f"{name}/texts": TEXTS_COLUMN for name, each in scan.modalities.items() if each.kind == "text"}
     if any(FAULT in row for row in rows if row):
         columns[FAULT] = pa.large_string()
     scan.table = pa.Table.from_pylist([row for row in rows if row], pa.schema(columns))
@@ -136,6 +141,8 @@ def _row(
                 row["labels"] = _labels(file.read().decode("utf-8-sig"), name)
             elif name == "group.txt":
                 row["group"] = group_hash(file.read().decode())
+            elif (text := _TEXT.fullmatch(name)) and text["name"] not in LABEL_NAMES:
+                _add_text(entries, text["name"] or text["is_text"] or CAPTION, file, info)
             elif suffix == "npy" and stem not in LABEL_NAMES:
                 entries[stem or "features"] = _array(file, info)
                 scan.probe = zlib.crc32(file.read(_PROBE_BYTES), scan.probe)
@@ -157,7 +164,7 @@ def _row(
     for name, entry in entries.items():
         name = name.replace(".", "_")
         merge_modality(scan.modalities, name, entry.modality, f"sample {key!r}")
-        row |= {f"{name}/{part}": getattr(entry, part) for part in MODALITY_COLUMNS}
+        row |= {f"{name}/{part}": getattr(entry, part) for part in (*MODALITY_COLUMNS, "texts")}
     return row
 
 
@@ -170,6 +177,15 @@ def _labels(text: str, name: str) -> list[str]:
     if len(labels) > 2 and set(distinct) <= {"0", "1"}:
         raise ValueError("this looks like a vector of flags; list the numbers of the classes instead")
     return distinct
+
+
+def _add_text(entries: dict[str, _Entry], name: str, file: IO[bytes], info: tarfile.TarInfo) -> None:
+    if info.size > MOST_TEXT_BYTES:
+        raise ValueError(f"a text may have {MOST_TEXT_BYTES:,} bytes")
+    if text := file.read().decode("utf-8-sig").strip():
+        entry = entries.setdefault(name, _Entry(Modality(kind="text"), 0, Encoding.TEXT, [], []))
+        entry.length += 1
+        entry.texts.append(text)
 
 
 def _array(file: IO[bytes], info: tarfile.TarInfo) -> _Entry:

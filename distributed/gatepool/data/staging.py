@@ -1,10 +1,11 @@
-"""An unfinished `pack`. Each finished shard leaves a receipt, so that another try, or rank 0, need not read it."""
+"""An unfinished `pack` or `extract`. A finished shard leaves a receipt, so that nobody need read it again."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -18,12 +19,22 @@ from gatepool.locks import LOCK, Confirm, locked
 from gatepool.schema import Modality
 from gatepool.storage import Location, names_in, read_bytes, remove, replacing, stamp
 
-_PLANNED = "planned.json"
+_PLANNED, _NOTE = "planned.json", ".note"
 _FACTS = TypeAdapter(tuple[int, int, dict[str, Modality], set[str], list[str]])
 
 
+class Job(Protocol):
+    """Its `repr` names all that goes into the shard, down to each file's size and time."""
+
+    @property
+    def path(self) -> Location: ...
+
+
 def pack_shard(job: ShardJob, *, warily: bool = False) -> None:
-    scan = write_shard(job, warily=warily)
+    keep_receipt(job, write_shard(job, warily=warily))
+
+
+def keep_receipt(job: Job, scan: Scan) -> None:
     facts = _FACTS.dump_python(
         (scan.size, scan.probe, scan.modalities, scan.unused_fields, scan.unreadable), mode="json"
     )
@@ -32,16 +43,18 @@ def pack_shard(job: ShardJob, *, warily: bool = False) -> None:
         writer.write_table(table)
 
 
-def read_receipt(job: ShardJob) -> Scan:
+def read_receipt(job: Job) -> Scan:
     table = pa.ipc.open_file(read_bytes(_receipt(job))).read_all()
     facts = _FACTS.validate_python(json.loads(table.schema.metadata[b"facts"]))
     return Scan(job.path, table.replace_schema_metadata(), *facts)
 
 
-def _receipt(job: ShardJob) -> Location:
-    """Named for all that went into the shard, down to each file's size and time."""
-    digest = hashlib.sha256(ascii([job.items, job.media]).encode()).hexdigest()[:20]
-    return job.path.parent / STAGING / f"{job.path.name}.{digest}"
+def _receipt(job: Job) -> Location:
+    return job.path.parent / STAGING / f"{job.path.name}.{_digest(job)}"
+
+
+def _digest(subject: object) -> str:
+    return hashlib.sha256(ascii(subject).encode()).hexdigest()[:20]
 
 
 class Staging:
@@ -50,7 +63,7 @@ class Staging:
         self.worth_keeping = bool(names_in(self._folder))
         """Whether finished shards outlast an error."""
 
-    def begin(self, jobs: list[ShardJob], others: list[str]) -> set[Location]:
+    def begin(self, jobs: Sequence[Job], others: list[str]) -> set[Location]:
         """Drop what an earlier try left and this one cannot use. Returns the shards that are finished."""
         names = [job.path.name for job in jobs] + others
         receipts = {_receipt(job).name: job.path for job in jobs}
@@ -59,11 +72,18 @@ class Staging:
         for name in set(names_in(self._folder)) - {_PLANNED}:
             if name in receipts and receipts[name].name in present:
                 finished.add(receipts[name])
-            else:
+            elif not name.endswith(_NOTE):
                 remove(self._folder / name)
         self._remove_planned(keep=set(names))
         write_text(self._folder / _PLANNED, json.dumps(names))
         return finished
+
+    def note(self, subject: object, text: str | None = None) -> str | None:
+        """What an earlier try worked out about `subject`. With `text`, that is noted first."""
+        path = self._folder / f"{_digest(subject)}{_NOTE}"
+        if text is not None:
+            write_text(path, text)
+        return read_text(path) if stamp(path) else None
 
     def clear(self) -> None:
         """Remove all that the manifest does not name."""

@@ -31,14 +31,19 @@ class ShardJob:
 
 
 def plan_shards(folder: Location, split: str, items: Sequence[Item], media: MediaSettings) -> list[ShardJob]:
-    fitting = max(1, SHARD_BYTES * len(items) // max(1, sum(item.size for item in items)))
+    spans = shard_spans(folder, split, len(items), sum(item.size for item in items))
+    return [ShardJob(path, items[span.start : span.stop], media) for path, span in spans.items()]
+
+
+def shard_spans(folder: Location, split: str, samples: int, size: int) -> dict[Location, range]:
+    fitting = max(1, SHARD_BYTES * samples // max(1, size))
     # A power of two, so that mending a file seldom moves the cuts, and a resumed pack keeps its other shards.
     by_size = 2 ** (fitting.bit_length() - 1)
-    count = max(_LEAST_SAMPLES, min(by_size, math.ceil(len(items) / _SHARDS_WANTED)))
-    return [
-        ShardJob(folder / f"{split}-{number:06d}.tar", items[start : start + count], media)
-        for number, start in enumerate(range(0, len(items), count))
-    ]
+    count = max(_LEAST_SAMPLES, min(by_size, math.ceil(samples / _SHARDS_WANTED)))
+    return {
+        folder / f"{split}-{number:06d}.tar": range(start, min(samples, start + count))
+        for number, start in enumerate(range(0, samples, count))
+    }
 
 
 def write_shard(job: ShardJob, *, warily: bool = False) -> Scan:
@@ -48,19 +53,23 @@ def write_shard(job: ShardJob, *, warily: bool = False) -> Scan:
     def samples() -> Iterable[Sample]:
         for item in job.items:
             try:
-                sample = _load_apart(item, job.media) if warily else item.load(job.media)
+                yield _load_apart(item, job.media) if warily else item.load(job.media)
             except DamagedError as error:
                 unreadable.append(str(error))
-                continue
-            # WebDataset ends a key at its first dot, and a slash could lead out of the folder on extraction.
-            key = quote(sample["__key__"], safe="", errors="surrogateescape").replace(".", "%2E")
-            yield sample | {"__key__": key}
 
-    with replacing(job.path) as temporary:
-        write_tar(temporary, samples())
-        scan = scan_tar(temporary, job.path, job.media)
+    scan = write_samples(job.path, samples(), job.media)
     scan.unreadable = unreadable
     return scan
+
+
+def write_samples(path: Location, samples: Iterable[Sample], media: MediaSettings) -> Scan:
+    def escaped(key: str) -> str:
+        """WebDataset ends a key at its first dot, and a slash could lead out of the folder on extraction."""
+        return quote(key, safe="", errors="surrogateescape").replace(".", "%2E")
+
+    with replacing(path) as temporary:
+        write_tar(temporary, (sample | {"__key__": escaped(sample["__key__"])} for sample in samples))
+        return scan_tar(temporary, path, media)
 
 
 def _load_apart(item: Item, media: MediaSettings) -> Sample:
@@ -87,7 +96,7 @@ def add_split(manifest: Manifest, folder: Location, split: str, scans: list[Scan
     unused = sorted({*manifest.unused_fields, *(name for scan in scans for name in scan.unused_fields)})
     if not count:
         found = f", only fields named {', '.join(unused[:6])}" if unused else ""
-        raise GatepoolError(f"{scans[0].path}: found no arrays, pictures, videos or sounds{found}")
+        raise GatepoolError(f"{scans[0].path}: found no arrays, pictures, videos, sounds or text{found}")
     faults = [fault for scan in scans if FAULT in scan.table.column_names for fault in scan.table[FAULT].drop_null()]
     if 2 * len(faults) > count:
         raise GatepoolError(f"most samples of {split!r} cannot be read; for one: {faults[0]}")

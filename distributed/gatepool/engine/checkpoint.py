@@ -72,6 +72,13 @@ class Checkpoints:
             raise GatepoolError(f"{self._run} has no whole checkpoint to continue from: {damage[0]}")
         return None
 
+    def stage(self) -> int:
+        """The one that the best weights are from."""
+        for step in self.steps():
+            with suppress(DamagedError):
+                return self.progress(step).stage
+        return -1
+
     def best_weights(self) -> Tensors:
         """If they are damaged, the best of an earlier checkpoint's time, and then the newest."""
         damage: list[str] = []

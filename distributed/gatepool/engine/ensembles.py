@@ -5,11 +5,15 @@ from pathlib import Path
 
 import torch
 
+from gatepool.data.dataset import Split
+from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import Checkpoints
+from gatepool.engine.extracting import ExtractingLoader
 from gatepool.engine.run import Run
 from gatepool.engine.scoring import task_with
 from gatepool.errors import GatepoolError
-from gatepool.parallel import tensors_from_first_rank
+from gatepool.models.pretrained.extractor import FrozenEncoder
+from gatepool.parallel import on_first_rank, tensors_from_first_rank
 from gatepool.storage import locate
 from gatepool.tasks import Task
 from gatepool.tasks.classification import Classification
@@ -24,19 +28,33 @@ class Trained:
     def __init__(self, runs: Runs) -> None:
         self.folders = [locate(each) for each in ([runs] if isinstance(runs, str | Path) else runs)]
         self._runs = list(map(Run.open, self.folders))
+        self._encoders: dict[str, FrozenEncoder] = {}
         self.run = self._runs[0].model_copy(deep=True)
         for folder, other in zip(self.folders[1:], self._runs[1:], strict=True):
             if conflict := _conflict(self.run, other):
                 raise GatepoolError(f"{folder} cannot be averaged with {self.folders[0]}: they differ in {conflict}")
             self.run.data_schema.modalities |= other.data_schema.modalities
 
+    def loader(self, split: Split, device: torch.device) -> Loader:
+        """Where the model was trained on extracted features and the data is raw, this extracts them as it reads."""
+        schema, stored = self.run.data_schema, split.manifest.modalities
+        raw = []
+        for name, modality in schema.modalities.items():
+            found = stored.get(schema.name_among(name, stored))
+            if modality.extractor and found and found.kind == modality.extractor.source.kind:
+                self._encoders[name] = self._encoders.get(name) or FrozenEncoder(modality.extractor, device)
+                raw.append(name)
+        return ExtractingLoader(
+            split, schema, self.run.config.input, device, {name: self._encoders[name] for name in raw}
+        )
+
     def task(self, device: torch.device) -> Task:
-        tasks = [
-            task_with(
-                tensors_from_first_rank(Checkpoints(folder).best_weights, device), run.data_schema, run.config, device
+        tasks = []
+        for folder, run in zip(self.folders, self._runs, strict=True):
+            weights = tensors_from_first_rank(Checkpoints(folder).best_weights, device)
+            tasks.append(
+                task_with(weights, run.data_schema, run.config, device, on_first_rank(Checkpoints(folder).stage))
             )
-            for folder, run in zip(self.folders, self._runs, strict=True)
-        ]
         if len(tasks) == 1:
             return tasks[0]
         classifiers = [task for task in tasks if isinstance(task, Classification)]
@@ -51,6 +69,8 @@ def _conflict(first: Run, second: Run) -> str | None:
     conflicts = {
         "their classes": ours.classes.names != theirs.classes.names,
         "a modality": any(ours.modalities.get(name, each) != each for name, each in theirs.modalities.items()),
+        "their vocabulary": ours.captions != theirs.captions,
+        "input.text.tokens": "text" in kinds and first.config.input.text.tokens != second.config.input.text.tokens,
         "how media is packed": ours.media != theirs.media,
         "input.pictures.size": "pictures" in kinds
         and first.config.input.pictures.size != second.config.input.pictures.size,

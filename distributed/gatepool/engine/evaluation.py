@@ -37,11 +37,13 @@ def evaluate(
     same_data = dataset.fingerprint() == stored.data_fingerprint
     if data is None and not same_data:
         raise GatepoolError(f"{config.data} has changed since {run} was trained: give it as --data to use it")
-    loader = Loader(_choose(dataset, split, same_data).require_labels(), stored.data_schema, config.input, device)
-    _check_labels(loader)
+    chosen = _choose(dataset, split, same_data)
     join_ranks()
     with watching(config.stall_seconds), chosen_kernels(config, device):
         task = trained.task(device)
+        loader = trained.loader(chosen.require(task.needs), device)
+        if "labels" in task.needs:
+            _check_labels(loader)
         metrics, (rows, scored, _) = measure(task, loader, config, thoroughly=True)
     if kaggle is not None:
         answers = zip(map(loader.split.index.key, rows), task.predictions(scored, PAIRS), strict=True)

@@ -10,17 +10,17 @@ import numpy as np
 
 from gatepool.data.dataset import Dataset, Split, is_packed
 from gatepool.data.foreign import TAR_ENDINGS
-from gatepool.data.loader import Loader
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from gatepool.data.sources import yt8m
-from gatepool.data.sources.item import FileItem, Item
+from gatepool.data.sources.item import FileItem, Item, TextItem
 from gatepool.data.writing import add_split, labels_in, plan_shards, write_shard
 from gatepool.engine.ensembles import Runs, Trained
 from gatepool.engine.kaggle import PAIRS, write_kaggle
 from gatepool.engine.runtime import chosen_kernels
 from gatepool.engine.scoring import score_split
 from gatepool.errors import GatepoolError, some
+from gatepool.files import read_text
 from gatepool.parallel import join_ranks, local_device, on_first_rank, watching
 from gatepool.schema import Classes, MediaSettings, Schema
 from gatepool.storage import Location, Stamp, locate, names_in, stamp, walk
@@ -47,16 +47,15 @@ def predict(
 
     predictions = []
     with chosen_kernels(config, device):
-        for split, names in _splits(paths, schema.media):
+        for split, names in _splits(paths, schema):
             for reason in split.index.faults(split.rows).values():
                 raise GatepoolError(reason)
-            lengths = sum(split.index.locations(name).lengths for name in schema.modalities)
+            stored_names = (schema.name_among(name, split.manifest.modalities) for name in schema.modalities)
+            lengths = sum(split.index.locations(name).lengths for name in stored_names)
             if len(empty := np.flatnonzero(lengths == 0)):
                 raise GatepoolError(f"{names[empty[0]]} has none of what the model takes: {some(schema.modalities)}")
             with watching(config.stall_seconds):
-                _, scored, faults = score_split(
-                    task, Loader(split, schema, config.input, device), config.eval_batch, top
-                )
+                _, scored, faults = score_split(task, trained.loader(split, device), config.eval_batch, top)
             if faults:
                 raise GatepoolError(some(faults))
             answers = task.predictions(scored, top)
@@ -72,9 +71,12 @@ def _expand(path: Location, schema: Schema) -> list[Input]:
         return [(path, None if path.name.endswith(TAR_ENDINGS) else file)]
     if not names_in(path):
         raise GatepoolError(f"{path}: no such file, and no folder with files in it")
-    usable = {suffix for name in schema.modalities for suffix in _SOURCES.get(name, ())}
-    if any(modality.kind == "features" for modality in schema.modalities.values()):
-        usable = {".npy", ".npz", *yt8m.SUFFIXES}
+    usable = set()
+    for name, modality in schema.modalities.items():
+        kind = modality.raw_kind
+        usable |= {"features": {".npy", ".npz", *yt8m.SUFFIXES}, "text": {".txt"}}.get(kind) or _SOURCES.get(
+            name, set()
+        )
     files = [
         (file, None if is_tar else each)
         for file, each in walk(path).items()
@@ -85,7 +87,7 @@ def _expand(path: Location, schema: Schema) -> list[Input]:
     return files
 
 
-def _splits(paths: list[Input], media: MediaSettings) -> Iterator[tuple[Split, list[str]]]:
+def _splits(paths: list[Input], schema: Schema) -> Iterator[tuple[Split, list[str]]]:
     """The inputs as splits, each with its samples' names."""
     for packed, group in groupby(paths, lambda found: found[1] is None):
         if packed:
@@ -101,15 +103,25 @@ def _splits(paths: list[Input], media: MediaSettings) -> Iterator[tuple[Split, l
             found = (
                 yt8m.list_records(path, file)
                 if is_records
-                else [FileItem(path, file, f"{path}, input {len(items) + 1}")]
+                else [_item(path, file, f"{path}, input {len(items) + 1}", schema)]
             )
             if not found:
                 raise GatepoolError(f"{path}: it holds no records")
             items += found
             names += [None if is_records else path] * len(found)
         with TemporaryDirectory(prefix="gatepool-") as folder:
-            split = _pack(Path(folder), items, media)
+            split = _pack(Path(folder), items, schema.media)
             yield split, [str(name or split.index.key(row)) for row, name in enumerate(names)]
+
+
+def _item(path: Location, file: Stamp, key: str, schema: Schema) -> FileItem:
+    """A .txt file is the model's text, if it has just one."""
+    texts = [name for name, each in schema.modalities.items() if each.raw_kind == "text"]
+    if path.suffix.lower() != ".txt" or len(texts) != 1:
+        return FileItem(path, file, key)
+    if not (text := read_text(path).strip()):
+        raise GatepoolError(f"{path} is empty")
+    return TextItem(path, file, key, texts={texts[0]: [text]})
 
 
 def _pack(folder: Path, items: list[Item], media: MediaSettings) -> Split:

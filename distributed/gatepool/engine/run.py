@@ -15,13 +15,14 @@ CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
 _LIBRARIES = ("torch", "triton", "deepspeed", "webdataset", "nvidia.dali", "av")
 # A resumed run may change these, and `train.*` but for its metric and what it trains.
 _FREE = ("kernels", "eval_batch", "max_corrupt", "stall_seconds", "input.cache_gb", "stages", "train.")
-_FIXED = ("train.metric", "train.trainable")
+_FIXED = ("train.metric", "train.trainable", "train.task", "train.main")
 
 
 class Run(Document):
     config: Config
     data_schema: Schema
     data_fingerprint: str
+    source_fingerprint: str | None = None
     versions: dict[str, str] = {}
 
     @classmethod
@@ -34,17 +35,20 @@ class Run(Document):
         self.write(folder / RUN_FILE)
         write_text(folder / CONFIG_FILE, to_yaml(self.config))
 
-    def changes(self, config: Config, fingerprint: str, stage: int) -> list[str]:
-        """What continuing under `config` would change. Refuses what would make it another run."""
-        if fingerprint != self.data_fingerprint:
-            raise GatepoolError(
-                f"{config.out} was trained on {self.config.data}, and {config.data} holds other samples: "
-                "choose a new out="
-            )
+    def changes(self, planned: "Run", stage: int) -> list[str]:
+        """What continuing as `planned` would change. Refuses what would make it another run."""
+        config = planned.config
+        for key in ("data", "source"):
+            if getattr(planned, f"{key}_fingerprint") != getattr(self, f"{key}_fingerprint"):
+                raise GatepoolError(
+                    f"{config.out} was trained on {getattr(self.config, key)}, and {getattr(config, key)} holds other "
+                    "samples: choose a new out="
+                )
         if stage >= len(config.stage_settings()):
             raise GatepoolError(f"{config.out} has reached stage {stage + 1}, which these settings lack")
         before, after = (
-            each.model_dump(exclude={"data", "out", "tune"}) | {"train": each.stage_settings()[stage].model_dump()}
+            each.model_dump(exclude={"data", "source", "out", "tune"})
+            | {"train": each.stage_settings()[stage].model_dump()}
             for each in (self.config, config)
         )
         changed = differences(before, after)

@@ -1,10 +1,11 @@
 """Runs a plain model over a split. Validation, `eval` and `predict` all come through here."""
 
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from gatepool.config import Config
 from gatepool.data.corruption import CorruptSamples
@@ -21,10 +22,10 @@ from gatepool.tasks import Task, build_task
 from gatepool.tasks.base import Scored
 
 
-def task_with(weights: Tensors | None, schema: Schema, config: Config, device: torch.device) -> Task:
+def task_with(weights: Tensors | None, schema: Schema, config: Config, device: torch.device, stage: int = -1) -> Task:
     """A task with these weights, or with None a newly initialised one."""
     with device:
-        task = build_task(schema, config)
+        task = build_task(schema, config, stage)
     if weights is not None:
         task.load_state_dict(weights)
     return task.to(device)
@@ -66,12 +67,24 @@ def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = N
         *sorted((batch for each in by_rank for batch in each), key=lambda batch: batch[0][0]), strict=True
     )
     all_rows = np.concatenate(row_lists)
-    parts = {name: torch.from_numpy(np.concatenate([each[name] for each in outputs])) for name in outputs[0]}
+    parts = {name: _joined([each.pop(name) for each in outputs]) for name in list(outputs[0])}
 
     for part in parts.values():
         if len(broken := part.isnan().nonzero()):
             raise GatepoolError(f"{loader.split.describe(all_rows[int(broken[0, 0])])}: the model's scores are NaN")
     return SplitScores(all_rows, parts, faults)
+
+
+def _joined(parts: list[NDArray[Any]]) -> torch.Tensor:
+    """It empties `parts` as it goes, since a split's regions may take gigabytes."""
+    shape = np.max([part.shape for part in parts], 0)
+    end = shape[0] = sum(map(len, parts))
+    joined = np.zeros(shape, parts[0].dtype)
+    while parts:
+        part = parts.pop()
+        joined[(slice(end - len(part), end), *map(slice, part.shape[1:]))] = part
+        end -= len(part)
+    return torch.from_numpy(joined)
 
 
 def measure(task: Task, loader: Loader, config: Config, *, thoroughly: bool) -> tuple[dict[str, float], SplitScores]:
@@ -80,4 +93,6 @@ def measure(task: Task, loader: Loader, config: Config, *, thoroughly: bool) -> 
     rows, scored, faults = scores = score_split(task, loader, config.eval_batch, depth)
     CorruptSamples(len(loader.split), config.max_corrupt).add(faults, len(loader.split))
     counts = {"count": len(rows)} | ({"corrupt": len(faults)} if faults else {})
-    return counts | task.summarise(scored, depth is not None), scores
+    with torch.no_grad(), repeatable():
+        metrics = task.summarise(scored, loader.captions(rows) if "captions" in task.needs else [], depth is not None)
+    return counts | metrics, scores

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gatepool.batch import Batch
 from gatepool.config import TrainConfig
+from gatepool.config.tree import uses_bf16
 from gatepool.data.streams import Streams
 from gatepool.engine.checkpoint import Tensors
 from gatepool.engine.graphs import Replayed
@@ -33,7 +34,7 @@ class Stepper:
         self._weightless = deepcopy(task, placeholders)
 
         self.size, self._accumulate = settings.rank_batch(world_size()), settings.accumulate
-        self.bf16 = settings.uses_bf16(device.type)
+        self.bf16 = uses_bf16(settings.precision, device.type)
         synchronised = self.size < _FEWEST_FOR_LOCAL_NORM if settings.sync_norm is None else settings.sync_norm
         _set_modes(task, settings.trainable, synchronised and world_size() > 1)
         dtype = torch.bfloat16 if self.bf16 else torch.float32

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from gatepool.data.streams import MAIN, Streams
 from gatepool.engine.checkpoint import Checkpoints, Tensors
 from gatepool.engine.describe import describe_job, describe_path
 from gatepool.engine.monitor import Monitor
+from gatepool.engine.planning import StageData
 from gatepool.engine.profiling import tracing
 from gatepool.engine.progress import Best, Progress
 from gatepool.engine.reporting import Tally
@@ -23,7 +25,9 @@ from gatepool.engine.scoring import measure, task_with
 from gatepool.engine.signals import StopPoll
 from gatepool.engine.stepper import Stepper
 from gatepool.errors import Stopped
+from gatepool.models.pretrained.encoders import starting_weights
 from gatepool.parallel import beat, on_first_rank, rank, tensors_from_first_rank
+from gatepool.schema import Schema
 from gatepool.storage import locate
 
 log = logging.getLogger(__name__)
@@ -43,8 +47,8 @@ class Resumed:
 @dataclass
 class Trainer:
     config: Config
-    streams: dict[str, Loader]
-    validation: Loader
+    schema: Schema
+    stages: list[StageData]
     checkpoints: Checkpoints
     saver: Saver
     monitor: Monitor
@@ -52,22 +56,28 @@ class Trainer:
     resumed: Resumed
 
     def __post_init__(self) -> None:
-        self.progress, self.training = self.resumed.progress, self.streams[MAIN]
+        self.progress = self.resumed.progress
 
     @property
     def is_finished(self) -> bool:
-        return is_finished(self.config, len(self.training.split), self.progress)
+        return is_finished(self.config, self.schema.samples, self.progress)
 
     def rounds(self) -> Rounds:
         """Finish each stage in turn, pausing after each validation."""
         for stage, settings in list(enumerate(self.config.stage_settings()))[self.progress.stage :]:
             if stage > self.progress.stage:
                 self.progress = self.progress.next_stage()
-            schedule = Schedule(settings, len(self.training.split))
+            schedule = Schedule(settings, len(self.stages[stage].streams[MAIN]))
             if schedule.steps_left(self.progress) or self.progress.owes_validation:
+                self._open(self.stages[stage])
                 with closing(self._stepper(settings)) as stepper:
                     yield from self._train_stage(stepper, schedule)
                 on_first_rank(self.saver.wait)
+
+    def _open(self, data: StageData) -> None:
+        loader = partial(Loader, schema=self.schema, config=self.config.input, device=self.device)
+        self.streams = {name: loader(split) for name, split in data.streams.items()}
+        self.training, self.validation = self.streams[MAIN], loader(data.validation)
 
     def _train_stage(self, stepper: Stepper, schedule: Schedule) -> Rounds:
         settings, progress = schedule.settings, self.progress
@@ -122,7 +132,9 @@ class Trainer:
             load = (lambda: resumed.weights) if self.progress.stage_step else self.checkpoints.best_weights
             weights = tensors_from_first_rank(load, self.device)
         torch.manual_seed(self.config.seed)
-        task = task_with(weights, self.training.schema, self.config, self.device)
+        task = task_with(weights, self.schema, self.config, self.device, self.progress.stage)
+        if weights is None:
+            task.load_state_dict(tensors_from_first_rank(partial(starting_weights, task), self.device), strict=False)
         count = sum(weight.numel() for weight in task.parameters())
         del weights
         stepper = Stepper(task, settings, self.device)
@@ -131,7 +143,7 @@ class Trainer:
         stepper.prepare(Streams(self.streams, settings))
         self.saver.reserve(stepper.weights().items(), stepper.update.moments())
         log.info(describe_path(stepper, settings, self.training, self.device))
-        log.info(describe_job(count, self.training.schema, self.training, self.validation))
+        log.info(describe_job(count, self.schema, self.training, self.validation))
         return stepper
 
     def _checkpoint(self, stepper: Stepper, settings: TrainConfig, stop: int = 0) -> None:

@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gatepool.config import Config, load_config
-from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import Checkpoints
 from gatepool.engine.monitor import Monitor
-from gatepool.engine.preflight import check_model, plan_run
+from gatepool.engine.planning import plan_run
+from gatepool.engine.preflight import check_run
 from gatepool.engine.progress import Progress
 from gatepool.engine.run import Run, library_versions
 from gatepool.engine.runtime import chosen_kernels, repeatable
@@ -45,10 +44,10 @@ def train(recipe: str | Path | Config, settings: Mapping[str, Any] | None = None
 @contextmanager
 def opened(config: Config, *, wait: bool = False) -> Iterator[Trainer]:
     """The trainer of a run that this job alone may write, at its newest whole checkpoint."""
-    run, streams, validation = plan_run(config)
+    run, stages = plan_run(config)
     device, out = local_device(), locate(run.config.out)
     join_ranks(even_alone=True)
-    check_model(run, validation, world_size(), device)
+    check_run(run, stages, world_size(), device)
     checkpoints, resumed = Checkpoints(out), Resumed()
 
     def take_over() -> tuple[Run, Progress]:
@@ -59,11 +58,9 @@ def opened(config: Config, *, wait: bool = False) -> Iterator[Trainer]:
 
     with watching(config.stall_seconds), chosen_kernels(config, device), repeatable(), ExitStack() as stack:
         run, resumed.progress = on_first_rank(take_over)
-        loader = partial(Loader, schema=run.data_schema, config=config.input, device=device)
         monitor = stack.enter_context(closing(Monitor(out, resumed.progress.step, active=rank() == 0)))
         saver = stack.enter_context(closing(Saver(checkpoints, monitor.publish)))
-        loaders = {name: loader(split) for name, split in streams.items()}
-        trainer = Trainer(run.config, loaders, loader(validation), checkpoints, saver, monitor, device, resumed)
+        trainer = Trainer(run.config, run.data_schema, stages, checkpoints, saver, monitor, device, resumed)
         resumed = Resumed()  # So that the checkpoint's tensors are freed once the trainer has loaded them.
         yield trainer
 
@@ -73,7 +70,7 @@ def _resume(run: Run, checkpoints: Checkpoints, resumed: Resumed) -> Run:
     if latest := checkpoints.latest():
         resumed.progress, resumed.weights, resumed.moments = latest
         stored = Run.open(out)
-        changes = stored.changes(run.config, run.data_fingerprint, resumed.progress.stage)
+        changes = stored.changes(run, resumed.progress.stage)
         # A split added since then may have brought new classes.
         run = run.model_copy(update={"data_schema": stored.data_schema})
         _announce(run, resumed.progress, changes)

@@ -36,6 +36,7 @@ class Update:
             )
             for piece in pieces
         ]
+        self._rate_shares = [settings.pretrained_lr if ".pretrained." in piece.name else 1 for piece in pieces]
         self.own_weights = sum(piece.master.numel() for piece in pieces)
         self._replicas = torch.tensor([piece.replicas for piece in pieces], device=device)
         self._count = torch.zeros((), device=device)
@@ -55,9 +56,9 @@ class Update:
         skip = ~norms.isfinite().all() | self.paused
         self._count_skip(skip)
         self._count += ~skip
-        step = AdamStep(self.learning_rate, self._count, skip)
-        for state, gradient, scale in zip(self._states, gradients, scales, strict=True):
-            adam_update(state, gradient, scale, step)
+        steps = {share: AdamStep(self.learning_rate * share, self._count, skip) for share in set(self._rate_shares)}
+        for state, gradient, scale, share in zip(self._states, gradients, scales, self._rate_shares, strict=True):
+            adam_update(state, gradient, scale, steps[share])
 
     def discard(self) -> None:
         """Skip a step that DeepSpeed has refused."""

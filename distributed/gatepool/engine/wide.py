@@ -114,7 +114,11 @@ def widen_linears(model: nn.Module, least_weights: int, rank_batch: int, dtype: 
     )
     stacked_rows = rank_batch * node_groups(world_size())[0].size
     widened: list[WideLinear] = []
+    # A part says `widens = False` if it reads its layers' weights, or if ranks give them different numbers of rows.
+    exempt = {layer for part in model.modules() if not getattr(part, "widens", True) for layer in part.modules()}
     for name, layer in list(model.named_modules()):
+        if layer in exempt:
+            continue
         # A tied weight has other users, and DeepSpeed needs one parameter to be left.
         if type(layer) is not nn.Linear or uses[layer.weight] != 1 or len(uses) == len(widened) + 1:
             continue

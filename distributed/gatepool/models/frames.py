@@ -1,4 +1,4 @@
-"""A sample's frames to one vector, which is zero if it has none."""
+"""Arithmetic on a batch of frames. A sample that has none pools to zeros."""
 
 import math
 
@@ -9,6 +9,11 @@ from gatepool.batch import Frames
 
 def mean(frames: Frames) -> Tensor:
     return frames.dense().sum(1) / frames.lengths.clamp(min=1)[:, None]
+
+
+def of_pictures(cells: Tensor, lengths: Tensor) -> Frames:
+    """[batch, frames, cells, width] as one sequence a sample."""
+    return Frames(cells.flatten(1, 2), lengths * cells.shape[2])
 
 
 def greatest(frames: Frames) -> Tensor:

@@ -2,9 +2,7 @@ from torch import nn
 
 from gatepool.batch import Frames
 from gatepool.config import Config
-from gatepool.errors import unknown
-from gatepool.models.encoders import DEFAULT_ENCODERS, ENCODERS
-from gatepool.plugins import resolve
+from gatepool.models.encoders import encoder_for
 from gatepool.schema import Schema
 from gatepool_kernels import unit_scales
 
@@ -19,16 +17,13 @@ class Inputs(nn.Module):
 
     def __init__(self, schema: Schema, config: Config) -> None:
         super().__init__()
-        for name in config.model.encoders.keys() - schema.modalities.keys():
-            raise unknown("modality in model.encoders", name, schema.modalities)
         stored = [name for name, modality in schema.modalities.items() if modality.kind == "features"]
         groups = {"joint": [stored] if stored else [], "separate": [[name] for name in stored], "none": []}
         self._unit_groups = groups[config.model.feature_norm]
         self.encoders = nn.ModuleDict()
         self.widths: dict[str, int] = {}
         for name, modality in schema.modalities.items():
-            if encoder_name := config.model.encoders.get(name, DEFAULT_ENCODERS.get(modality.kind)):
-                encoder = resolve("encoder", encoder_name, ENCODERS, nn.Module)(modality, config)
+            if (encoder := encoder_for(name, modality, config)) is not None:
                 self.encoders[slot(name)], self.widths[name] = encoder, encoder.width
             else:
                 self.widths[name] = modality.width or 0

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from gatepool.config import Config
+from gatepool.config import Config, StageConfig
 from gatepool.errors import GatepoolError
 from gatepool.models import MODELS
 from gatepool.plugins import resolve
@@ -14,7 +14,7 @@ from gatepool.tasks.evidential import Evidential
 from gatepool.tasks.regression import Regression
 from gatepool.tasks.semi_supervised import SemiSupervised
 
-__all__ = ["Task", "build_task"]
+__all__ = ["Task", "build_task", "task_class"]
 
 TASKS: dict[str, type[Task]] = {
     "classification": Classification,
@@ -25,12 +25,17 @@ TASKS: dict[str, type[Task]] = {
 }
 
 
-def build_task(schema: Schema, config: Config) -> Task:
+def task_class(config: Config, stage: StageConfig, has_targets: bool) -> type[Task]:
     """By default the task that the model's class names, or else the one that the data calls for."""
     model = resolve("model", config.model.name, MODELS, nn.Module)
-    name = config.task or getattr(model, "task", "regression" if schema.targets else "classification")
-    kind = resolve("task", name, TASKS, Task)
-    if schema.targets and issubclass(kind, Classification):
+    name = stage.task or getattr(model, "task", "regression" if has_targets else "classification")
+    kind: type[Task] = resolve("task", name, TASKS, Task)
+    if has_targets and issubclass(kind, Classification):
         raise GatepoolError(f"{config.model.name} with the task {name!r} only classifies, but the targets are numbers")
-    task: Task = kind(model(schema, config), schema, config)
-    return task
+    return kind
+
+
+def build_task(schema: Schema, config: Config, stage: int = -1) -> Task:
+    """Every stage has the same model and state dict, under a task that may be its own."""
+    kind = task_class(config, config.stage_settings()[stage], bool(schema.targets))
+    return kind(resolve("model", config.model.name, MODELS, nn.Module)(schema, config), schema, config)

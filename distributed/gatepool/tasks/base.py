@@ -9,16 +9,20 @@ from gatepool.config import Config
 from gatepool.schema import Schema
 
 Scored = dict[str, Tensor]
-"""Named tensors, each with a row for every sample."""
+"""Named tensors, each with a row for every sample. Batches that differ in another axis are filled with zeros."""
 
 
 class Task(nn.Module, ABC):
-    """All that the trainer knows of a model. Outside training, no method may use a collective."""
+    """All that the trainer knows of a model. `score` may use no collective, since ranks score unlike batches."""
 
     metrics: ClassVar[tuple[str, ...]]
     """What `summarise` always gives; higher is better. The first picks the best checkpoint by default."""
     costly_metrics: ClassVar[tuple[str, ...]] = ()
     """The same, of what it adds when it is thorough."""
+    needs: ClassVar[tuple[str, ...]] = ("labels",)
+    """What a sample must have: "labels", "captions" or both."""
+    couples_samples: ClassVar[bool] = False
+    """Whether a sample's loss depends on the rest of the global batch."""
     epoch: Tensor
     """How many epochs the stage has trained, on the device so that a captured step sees it change."""
 
@@ -40,8 +44,8 @@ class Task(nn.Module, ABC):
         return None
 
     @abstractmethod
-    def summarise(self, scored: Scored, thoroughly: bool) -> dict[str, float]:
-        """Metrics from `score`'s rows for a whole split."""
+    def summarise(self, scored: Scored, captions: list[list[str]], thoroughly: bool) -> dict[str, float]:
+        """Metrics from `score`'s rows for a whole split, and their captions if it needs them. Every rank calls it."""
 
     @abstractmethod
     def predictions(self, scored: Scored, top: int) -> list[dict[str, Any]]:

@@ -70,7 +70,7 @@ class Classification(Task):
         probabilities, details = self.judge(batch)
         return rank(probabilities.masked_fill(self.untrained, -math.inf), batch.labels, top or TOP)._asdict() | details
 
-    def summarise(self, scored: Scored, thoroughly: bool) -> dict[str, float]:
+    def summarise(self, scored: Scored, captions: list[list[str]], thoroughly: bool) -> dict[str, float]:
         ranking, details = _apart(scored)
         metrics = classification_metrics(ranking) | (multi_label_metrics(ranking) if thoroughly else {})
         return metrics | means_of(details)

@@ -39,7 +39,7 @@ class Regression(Task):
             **output.details,
         }
 
-    def summarise(self, scored: Scored, thoroughly: bool) -> dict[str, float]:
+    def summarise(self, scored: Scored, captions: list[list[str]], thoroughly: bool) -> dict[str, float]:
         details = dict(scored)
         metrics = regression_metrics(details.pop("values"), details.pop("targets"))
         return metrics | means_of(details)

@@ -26,7 +26,7 @@ def netvlad(modalities: Sequence[tuple[Frames, Clusters]]) -> Tensor:
 
 def soft_assign(logits: Tensor, norm: Norm, lengths: Tensor, groups: int = 1) -> Tensor:
     mask = Frames(logits, lengths).mask
-    weights = normalise(logits, norm, mask).unflatten(-1, (groups, -1)).softmax(-1).flatten(-2)
+    weights: Tensor = normalise(logits, norm, mask).unflatten(-1, (groups, -1)).softmax(-1).flatten(-2)
     return (weights * mask[..., None]).to(logits.dtype)
 
 

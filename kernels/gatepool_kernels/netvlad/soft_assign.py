@@ -71,7 +71,7 @@ class _Strips:
         )
 
     def trim(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self._groups, -1))[..., : self._clusters].flatten(-2).contiguous()
+        return x.reshape(*x.shape[:-1], self._groups, -1)[..., : self._clusters].flatten(-2).contiguous()
 
     def arguments(self, logits: Tensor, lengths: Tensor, stats: Statistics, weight: Tensor, bias: Tensor) -> Any:
         stats = stats._replace(mean=self.fill(stats.mean), rstd=self.fill(stats.rstd))

@@ -13,7 +13,9 @@ import torch
 from gatepool import GatepoolError
 from gatepool.config import Config
 from gatepool.config.space import extreme_configs, load_search
-from gatepool.engine.preflight import check_model, plan_run
+from gatepool.data.streams import MAIN
+from gatepool.engine.planning import plan_run
+from gatepool.engine.preflight import check_run
 from gatepool.engine.scoring import task_with
 from gatepool.locks import LOCK, locked
 from gatepool.storage import locate, names_in, stamp
@@ -49,16 +51,22 @@ def run_search(config: Config, address: str | None) -> dict[str, Any]:
 
 def plan_search(config: Config) -> Search:
     """The search as it stands in `out`, if all is well with it. Nothing is written."""
-    run, _, validation = plan_run(config.model_copy(update={"out": str(locate(config.out).absolute())}))
+    run, plans = plan_run(config.model_copy(update={"out": str(locate(config.out).absolute())}))
     config, meta = run.config, torch.device("meta")
     extremes = extreme_configs(config)
     for each in extremes:
-        own = plan_run(each)[0] if each.modalities != config.modalities else run.model_copy(update={"config": each})
-        check_model(own, validation, config.tune.trial_ranks, meta)
+        is_alike = (each.modalities, each.model.encoders, each.model.name) == (
+            config.modalities,
+            config.model.encoders,
+            config.model.name,
+        )
+        own = (run.model_copy(update={"config": each}), plans) if is_alike else plan_run(each)
+        check_run(*own, config.tune.trial_ranks, meta)
 
     stages = config.stage_settings()
     samples = sum(
-        stage.steps * stage.batch if stage.steps else stage.epochs * run.data_schema.samples for stage in stages
+        stage.steps * stage.batch if stage.steps else stage.epochs * len(plan.streams[MAIN])
+        for stage, plan in zip(stages, plans, strict=True)
     )
     largest = max(stage.batch for each in extremes for stage in each.stage_settings())
     search = Search(

@@ -44,7 +44,7 @@ class Reader(ABC):
 
     def decoders(self) -> list[str]:
         """For the log."""
-        if self.modality.kind == "features":
+        if self.modality.kind in ("features", "text"):
             return []
         dali = [f"DALI on the {'GPU' if self.device.type == 'cuda' else 'CPU'}"]
         if not (self.where.encodings == Encoding.CONTAINER).any():

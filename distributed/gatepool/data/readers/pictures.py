@@ -17,6 +17,7 @@ from gatepool.data.readers.dali import MOST_ITEMS, Graph, picture_graph
 from gatepool.data.readers.files import BatchFiles, Extent
 
 _WHOLE_CENTRE = (1, 0.5, 0.5, 0)
+_USUAL_SIZE = 64
 
 
 class _Frame(NamedTuple):
@@ -35,11 +36,15 @@ class PictureReader(Reader):
 
     @property
     def frame_bytes(self) -> int:
-        return 3 * self.config.pictures.size**2
+        return 3 * self._size**2
+
+    @property
+    def _size(self) -> int:
+        return self.modality.size or self.config.pictures.size or _USUAL_SIZE
 
     @cached_property
     def _graphs(self) -> dict[bool, Graph]:
-        return {encoded: picture_graph(self.config.pictures.size, encoded, self.device) for encoded in (True, False)}
+        return {encoded: picture_graph(self._size, encoded, self.device) for encoded in (True, False)}
 
     def read(self, files: BatchFiles, rows: Integers, draws: Draws | None) -> Frames:
         config, (frames, picks) = self.config.pictures, self._picks(rows, draws)
@@ -49,7 +54,7 @@ class PictureReader(Reader):
             views[:, 1:3] = draws[:, 1:3]
             views[:, 3] = config.flip & (draws[:, 3] < 0.5)
 
-        values = torch.zeros((len(rows), frames, config.size, config.size, 3), dtype=torch.uint8, device=self.device)
+        values = torch.zeros((len(rows), frames, self._size, self._size, 3), dtype=torch.uint8, device=self.device)
         for _, alike in groupby(self._fetch(files, rows, picks), key=lambda frame: frame.data.ndim):
             while chunk := list(islice(alike, MOST_ITEMS)):
                 self._decode(chunk, views, files, values)
@@ -75,7 +80,7 @@ class PictureReader(Reader):
         gpu = self.nvdec_device
         for sample, (row, numbers) in enumerate(zip(rows.tolist(), picks, strict=True)):
             if self.where.encodings[row] == Encoding.CONTAINER:
-                clip = files.clip(sample, *self.where.extent(row), math.ceil(config.size * config.zoom))
+                clip = files.clip(sample, *self.where.extent(row), math.ceil(self._size * config.zoom))
                 videos[sample] = start_decoding(partial(clip.frames, numbers, gpu), nvdec=gpu is not None)
             else:
                 for place, number in enumerate(numbers):

@@ -16,7 +16,7 @@ _PCM_BYTES = 2
 
 
 class SoundReader(Reader):
-    """Log-mel frames of a drawn window in training, and of the whole sound otherwise."""
+    """A drawn window in training, or else the whole sound: as log-mel frames, or for a pretrained encoder as a wave."""
 
     draws = 1
     frame_bytes = 16  # The spectrogram behind the log-mel frames is the largest part.
@@ -39,6 +39,8 @@ class SoundReader(Reader):
             with files.decoding(sample):
                 sounds[sample, : lengths[sample]] = decoded()
 
+        if self.modality.pretrained:
+            return Frames(self.to_device(sounds) / 32768, self.to_device(lengths))
         chunks = (sounds[start : start + MOST_ITEMS] for start in range(0, len(rows), MOST_ITEMS))
         values = torch.cat([self._graph.run(sound=chunk) for chunk in chunks])
         frames = Frames(values, self.to_device(np.where(lengths, 1 + np.maximum(lengths - WINDOW, 0) // HOP, 0)))

@@ -1,6 +1,7 @@
 """A file to pack, and the WebDataset sample that it becomes."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,8 +14,9 @@ from gatepool.data.media.clip import Clip
 from gatepool.data.media.encoding import as_h264, as_jpeg, as_wav
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.media.image import read_image
-from gatepool.errors import some
-from gatepool.schema import TARGETS, MediaSettings
+from gatepool.data.scan import MOST_TEXT_BYTES
+from gatepool.errors import GatepoolError, some
+from gatepool.schema import CAPTION, TARGETS, MediaSettings
 from gatepool.storage import Location, Stamp, local_copy
 
 SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES | {".npy", ".npz"}
@@ -40,6 +42,8 @@ class FileItem:
     labels: list[str] | list[int] | None = None
     group: str | None = None
     targets: list[float] | None = None
+    texts: dict[str, list[str]] = field(default_factory=dict)
+    """By modality."""
 
     @property
     def size(self) -> int:
@@ -60,6 +64,9 @@ class FileItem:
 
     def load(self, media: MediaSettings) -> Sample:
         sample: Sample = {"__key__": self.key, **self.fields(media)}
+        with reading(f"sample {self.key!r}"):
+            for name, texts in self.texts.items():
+                sample |= text_fields(name, texts)
         if self.targets is not None:
             sample[f"{TARGETS}.npy"] = np.array(self.targets, np.float32)
         if self.labels is not None:
@@ -67,6 +74,27 @@ class FileItem:
         if self.group:
             sample["group.txt"] = self.group
         return sample
+
+
+@dataclass(slots=True)
+class TextItem(FileItem):
+    """A sample that has no file of its own."""
+
+    def fields(self, media: MediaSettings) -> Sample:
+        return {}
+
+
+def check_modality_name(name: str) -> None:
+    if not re.fullmatch(r"[^\W_][\w-]*", name) or name.lower() in LABEL_NAMES:
+        raise GatepoolError(f"{name!r} cannot name a modality")
+
+
+def text_fields(name: str, texts: list[str]) -> Sample:
+    encoded = [text.encode() for text in map(str.strip, texts) if text]
+    if any(len(text) > MOST_TEXT_BYTES for text in encoded):
+        raise ValueError(f"a text may have {MOST_TEXT_BYTES:,} bytes")
+    stem = name if name in (CAPTION, "text") else f"{name}.text"
+    return {f"{stem}.{number}.txt": text for number, text in enumerate(encoded)}
 
 
 def checked_features(array: NDArray[Any]) -> NDArray[Any]:

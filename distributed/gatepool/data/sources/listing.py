@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from gatepool.data.sources import yt8m
+from gatepool.data.sources.columns import Columns
 from gatepool.data.sources.folders import read_class_folders
 from gatepool.data.sources.item import Item
+from gatepool.data.sources.layouts import read_layout
 from gatepool.data.sources.parquet import read_parquet
 from gatepool.data.sources.samples import spool_samples
 from gatepool.data.sources.table import read_table
@@ -24,34 +26,34 @@ Source = str | Location | Iterable[Mapping[str, Any]]
 
 
 def list_source(
-    source: Source, spool: Path, split: str | None, labels: Sequence[str], separator: str | None, targets: Sequence[str]
+    source: Source, spool: Path, split: str | None, columns: Columns, media: Location | None
 ) -> dict[str, list[Item]]:
     """Samples that are no files of their own are written to `spool`."""
-    if targets and (labels or separator is not None):
-        raise GatepoolError("a dataset has classes or numeric --targets, not both")
     splits: Mapping[str, Sequence[Item]]
     if not isinstance(source, str | Location):
-        splits = spool_samples(source, spool, split, labels, targets)
+        splits = spool_samples(source, spool, split, columns)
     elif (path := locate(source).absolute()).suffix.lower() == ".parquet":
-        splits = spool_samples(read_parquet(path, [*labels, *targets]), spool, split, labels, targets)
+        splits = spool_samples(read_parquet(path, columns), spool, split, columns)
+    elif not columns and (layout := read_layout(path, split, media)):
+        splits, media = layout, None
     else:
-        splits = _list_files(path, split, labels, separator, targets)
+        splits = _list_files(path, split, columns)
+    if media is not None:
+        raise GatepoolError("--media is for COCO's and Karpathy's JSON, Flickr's token files and MSVD's CSV")
     # Training's classes come first, so that the ids do not depend on which other splits are there.
     return {name: list(splits[name]) for name in sorted(splits, key=lambda name: (name != "train", name))}
 
 
-def _list_files(
-    source: Location, split: str | None, labels: Sequence[str], separator: str | None, targets: Sequence[str]
-) -> dict[str, list[Item]]:
+def _list_files(source: Location, split: str | None, columns: Columns) -> dict[str, list[Item]]:
     file = stamp(source)
     if not file and not names_in(source):
         raise GatepoolError(f"{source}: no such file, and no folder with files in it")
     splits: dict[str, list[Item]] = {}
     if file and source.suffix.lower() in _TABLE_SUFFIXES:
-        splits = {name: [*items] for name, items in read_table(source, split, labels, separator, targets).items()}
+        splits = {name: [*items] for name, items in read_table(source, split, columns).items()}
     else:
-        if labels or targets or separator is not None:
-            raise GatepoolError(f"{source}: --labels, --targets and --separator are for tables")
+        if columns:
+            raise GatepoolError(f"{source}: --labels, --targets, --separator, --text and --captions are for tables")
         root, files = (source.parent, {source: file}) if file else (source, walk(source))
         if records := [path for path in files if path.suffix.lower() in yt8m.SUFFIXES]:
             names = [split] * len(records) if split else splits_of_shards(records, root)
@@ -65,7 +67,7 @@ def _list_files(
             splits = {name: [*items] for name, items in read_class_folders(root, files, split).items()}
         else:
             raise GatepoolError(
-                f"{source}: pack reads a .csv, .tsv or .parquet table, class folders or .tfrecord files"
+                f"{source}: pack reads a .csv, .tsv or .parquet table, class folders, TFRecords or a public layout"
             )
     if empty := [name for name, items in splits.items() if not items]:
         raise GatepoolError(f"{source}: there are no records for {some(empty)}")

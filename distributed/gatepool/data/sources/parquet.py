@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -6,25 +6,31 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gatepool.data.arrays import LABEL_NAMES
+from gatepool.data.sources.columns import Columns
 from gatepool.errors import GatepoolError, unknown
 from gatepool.storage import Location, local_copy
 
 _ROWS_AT_ONCE = 64
 
 
-def read_parquet(path: Location, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Each list column is a modality. Of the rest, only `columns`, or else the labels, and the sample's names count."""
+def read_parquet(path: Location, columns: Columns) -> Iterator[dict[str, Any]]:
+    """Each list column is a modality. Of the rest, only those that are named or have a usual name count."""
     try:
         with local_copy(path) as copy, pq.ParquetFile(copy) as file:
             schema = file.schema_arrow
-            for name in set(columns) - set(schema.names):
+            texts = [name for own in columns.texts_among(schema.names).values() for name in own]
+            for name in {*columns.labels, *columns.targets, *texts} - set(schema.names):
                 raise GatepoolError(f"{path}: {unknown('column', name, schema.names)}")
-            labels = columns or [name for name in schema.names if name.lower() in LABEL_NAMES]
+            labels = [*columns.labels, *columns.targets] or [
+                name for name in schema.names if name.lower() in LABEL_NAMES
+            ]
             about = {name: name.lower() for name in schema.names if name.lower() in ("key", "split", "group")}
             features = [
                 field.name for field in schema if _holds_numbers(field.type) and field.name.lower() not in LABEL_NAMES
             ]
-            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=list(dict.fromkeys([*about, *labels, *features]))):
+            for batch in file.iter_batches(
+                _ROWS_AT_ONCE, columns=list(dict.fromkeys([*about, *labels, *features, *texts]))
+            ):
                 for row in batch.to_pylist():
                     for name in set(features) - set(labels):
                         row[name] = (

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,19 @@ from gatepool.data.classes import clean_label
 from gatepool.data.media.encoding import as_jpeg
 from gatepool.data.media.formats import reading
 from gatepool.data.media.image import upright
-from gatepool.data.sources.item import FileItem, Sample, checked_features, file_fields
+from gatepool.data.sources.columns import Columns
+from gatepool.data.sources.item import (
+    SUFFIXES,
+    FileItem,
+    Sample,
+    check_modality_name,
+    checked_features,
+    file_fields,
+    text_fields,
+)
 from gatepool.data.splits import split_name
 from gatepool.errors import GatepoolError
-from gatepool.schema import MediaSettings
+from gatepool.schema import CAPTION, MediaSettings
 from gatepool.storage import Stamp, read_range
 
 _ABOUT = ("key", "split", "group")
@@ -38,9 +47,10 @@ class SpooledItem(FileItem):
 
 
 def spool_samples(
-    samples: Iterable[Mapping[str, Any]], spool: Path, split: str | None, labels: Sequence[str], targets: Sequence[str]
+    samples: Iterable[Mapping[str, Any]], spool: Path, split: str | None, columns: Columns
 ) -> dict[str, list[FileItem]]:
     splits: dict[str, list[FileItem]] = {}
+    targets = columns.targets
     with spool.open("wb") as file:
         for number, sample in enumerate(samples):
             if not isinstance(sample, Mapping):
@@ -50,15 +60,18 @@ def spool_samples(
             given = {name: value for name, value in sample.items() if value is not None}
             own_split = split_name(given.get("split") or split or "train")
             key = str(given.get("key", f"{own_split}-{number}"))
-            columns = labels or [name for name in sample if name.lower() in LABEL_NAMES and name not in targets]
-            data = {name: value for name, value in given.items() if name not in (*_ABOUT, *columns, *targets)}
+            labels = columns.labels or [name for name in sample if name.lower() in LABEL_NAMES and name not in targets]
+            data = {name: value for name, value in given.items() if name not in (*_ABOUT, *labels, *targets)}
+            if columns.captions:
+                cells = [data.pop(name) for name in columns.captions if name in data]
+                data[CAPTION] = [text for cell in cells for text in np.ravel(cell).tolist()]
             _check_names(key, data)
             offset, size = file.tell(), file.write(pickle.dumps(data))
             item = SpooledItem(spool, Stamp(size, ""), key, group=str(given.get("group", "")), offset=offset)
             with reading(f"sample {key!r}"):
                 if targets:
                     item.set_targets([given.get(name) for name in targets])
-                elif found := [given[name] for name in columns if name in given]:
+                elif found := [given[name] for name in labels if name in given]:
                     item.labels = _labels(found)
             splits.setdefault(own_split, []).append(item)
     if not splits:
@@ -70,8 +83,7 @@ def _check_names(key: str, data: Mapping[str, Any]) -> None:
     if not data:
         raise GatepoolError(f"sample {key!r} has no modality")
     for name in data:
-        if not re.fullmatch(r"[^\W_][\w-]*", name) or name.lower() in LABEL_NAMES:
-            raise GatepoolError(f"sample {key!r}: {name!r} cannot name a modality")
+        check_modality_name(name)
 
 
 def _labels(cells: list[Any]) -> list[str]:
@@ -86,8 +98,11 @@ def _labels(cells: list[Any]) -> list[str]:
 def _fields(name: str, value: Any, media: MediaSettings) -> Sample:
     if isinstance(value, Image.Image):
         return {f"{name}.jpg": as_jpeg(upright(value, media.short_side))}
-    if isinstance(value, str):
-        raise ValueError("text is not read; give a file as a pathlib.Path")
+    texts = [value] if isinstance(value, str) else value
+    if isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts):
+        if any(re.fullmatch(r"\S+\.\w+", text) and Path(text).suffix.lower() in SUFFIXES for text in texts):
+            raise ValueError("this looks like a file's name; give a file as a pathlib.Path")
+        return text_fields(CAPTION if name == f"{CAPTION}s" else name, list(texts))
     if not isinstance(value, Path):
         return {f"{name}.npy": checked_features(np.atleast_1d(np.asarray(value)))}
     fields = file_fields(value, media)

@@ -5,17 +5,18 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from gatepool.data.media.formats import reading
+from gatepool.data.sources.columns import Columns
 from gatepool.data.sources.delimited import read_rows
-from gatepool.data.sources.item import FileItem
+from gatepool.data.sources.item import FileItem, TextItem
 from gatepool.data.sources.label_cells import Row, row_labels
 from gatepool.data.splits import split_name
 from gatepool.errors import GatepoolError, some, unknown
+from gatepool.schema import CAPTION
 from gatepool.storage import Location, Stamp, is_web, locate, stamps
 
 log = logging.getLogger(__name__)
@@ -23,32 +24,38 @@ log = logging.getLogger(__name__)
 _TIME_COLUMN = re.compile(r"(.*[ _])?(start|end|stop)([ _].*|time)?")
 
 
-def read_table(
-    table: Location, split: str | None, label_columns: Sequence[str], separator: str | None, targets: Sequence[str] = ()
-) -> dict[str, list[FileItem]]:
+def read_table(table: Location, split: str | None, named: Columns) -> dict[str, list[FileItem]]:
     header, rows = _read(table)
-    columns = [name.strip().lower() for name in targets or label_columns or ["label"]]
-    if not (label_columns or targets) and "label" not in header and set(header) <= {"path", "split", "group"}:
+    targets, texts = named.targets, {name: list(map(str.lower, own)) for name, own in named.texts_among(header).items()}
+    columns = [name.strip().lower() for name in targets or named.labels or ["label"]]
+    needs_no_labels = CAPTION in texts or set(header) <= {"path", "split", "group", *texts}
+    if not (named.labels or targets) and "label" not in header and needs_no_labels:
         columns = []
+    for column in {column for own in texts.values() for column in own} - set(header):
+        raise GatepoolError(f"{table}: {unknown('column', column, header)}")
     for column in columns:
         if column not in header:
             raise GatepoolError(f"{table}: {unknown('column', column, header)} (name the labels with --labels)")
     if split and all(row.get("split") for row in rows.values()):
         raise GatepoolError(f"{table} has a split column, so leave out --split")
-    labels = row_labels(table, rows, [] if targets else columns, separator)
+    labels = row_labels(table, rows, [] if targets else columns, named.separator)
     _refuse_segments(table, rows, [name for name in header if _TIME_COLUMN.fullmatch(name) and name not in columns])
 
     found: dict[Location, tuple[str, FileItem]] = {}
     files, missing = _find(table.parent, {_key(row["path"]) for row in rows.values()}), []
     for (line, row), own_labels in zip(rows.items(), labels, strict=True):
-        for column in ["path"] + ["split"] * ("split" in header and not split):
+        own_texts = {name: [row[column] for column in own if row[column]] for name, own in texts.items()}
+        needs_file = not any(own for name, own in own_texts.items() if name != CAPTION)
+        for column in ["path"] * needs_file + ["split"] * ("split" in header and not split):
             if not row[column]:
                 raise GatepoolError(f"{table}, line {line}: the {column} is blank")
-        if (key := _key(row["path"])) not in files:
+        key = _key(row["path"]) if row["path"] else f"{table.stem}, line {line}"
+        if row["path"] and key not in files:
             missing.append(f"{row['path']} (line {line})")
             continue
         row_split = split_name(row.get("split") or split or "train")
-        item = FileItem(*files[key], unicodedata.normalize("NFC", key), own_labels, row.get("group"))
+        kind, file = (FileItem, files[key]) if row["path"] else (TextItem, (table.with_name(key), Stamp(0, "")))
+        item = kind(*file, unicodedata.normalize("NFC", key), own_labels, row.get("group"), texts=own_texts)
         if targets:
             with reading(f"{table}, line {line}"):
                 item.set_targets([row[column] for column in columns])
@@ -59,8 +66,8 @@ def read_table(
             raise GatepoolError(f"{table}, line {line}: {key} is in both {first_split} and {row_split}")
         if first.targets != item.targets:
             raise GatepoolError(f"{table}, line {line}: {key} has other targets on an earlier line")
-        if own_labels and first is not item:  # A file may have a row for each of its labels.
-            first.labels = list(dict.fromkeys([*map(str, first.labels or []), *own_labels]))
+        if first is not item:
+            _merge(first, item)
     if missing:
         raise GatepoolError(f"{table}: files not found, looking from the table's folder: {some(missing)}")
 
@@ -68,6 +75,16 @@ def read_table(
     for row_split, item in found.values():
         splits.setdefault(row_split, []).append(item)
     return splits
+
+
+def _merge(first: FileItem, later: FileItem) -> None:
+    """A file may have a row for each of its labels or captions. Two people may well write the same caption."""
+    labels = list(dict.fromkeys(map(str, [*(first.labels or []), *(later.labels or [])])))
+    adds_label = len(labels) > len(first.labels or [])
+    first.labels = labels or first.labels
+    for name, texts in later.texts.items():
+        repeats = name == CAPTION and not adds_label
+        first.texts[name] += [text for text in texts if repeats or text not in first.texts[name]]
 
 
 def _read(table: Location) -> tuple[list[str], dict[int, Row]]:

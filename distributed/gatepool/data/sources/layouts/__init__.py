@@ -1,0 +1,75 @@
+"""Public datasets as their makers lay them out."""
+
+from collections.abc import Callable, Collection
+from fnmatch import fnmatchcase
+
+from gatepool.data.sources.item import FileItem
+from gatepool.data.sources.layouts.captions import Entry, read_flickr, read_json, read_msvd
+from gatepool.data.sources.layouts.media import Media
+from gatepool.data.sources.layouts.precomputed import read_paddlemm, read_scan
+from gatepool.data.sources.layouts.regions import is_bottom_up, list_regions
+from gatepool.data.splits import split_name
+from gatepool.errors import GatepoolError, some
+from gatepool.storage import Location, names_in, read_range, stamp
+
+Splits = dict[str, list[FileItem]]
+_FLICKR = ("*.token", "*.token.txt")
+_HEAD_BYTES = 512
+
+
+def read_layout(source: Location, split: str | None, media: Location | None) -> Splits | None:
+    """None if `source` is no layout that is known here."""
+    found = _read_file(source, media) if stamp(source) else _read_folder(source, media)
+    if found is None:
+        return None
+    if not found:
+        raise GatepoolError(f"{source} lists no samples")
+    if split and len(named := {name for name, _ in found}) > 1:
+        raise GatepoolError(f"{source} names the splits {some(sorted(map(str, named)))}, so leave out --split")
+    splits: Splits = {}
+    for name, item in found:
+        splits.setdefault(split_name(split or name or "train"), []).append(item)
+    return splits
+
+
+def _read_file(path: Location, media: Location | None) -> list[Entry] | None:
+    if path.suffix.lower() == ".tsv" and is_bottom_up(path):
+        return [(None, item) for item in list_regions(path)]
+    read: Callable[[Location, Media], list[Entry]]
+    if path.suffix.lower() == ".json":
+        read = read_json
+    elif _matching([path.name], *_FLICKR):
+        read = read_flickr
+    elif path.suffix.lower() == ".csv" and b"videoid" in (head := _head(path)) and b"description" in head:
+        read = read_msvd
+    else:
+        return None
+    return read(path, Media(media or (path.parent.parent if path.parent.name == "annotations" else path.parent)))
+
+
+def _read_folder(folder: Location, media: Location | None) -> list[Entry] | None:
+    names = names_in(folder)
+    if _matching(names, "*_ims.npy") and _matching(names, "*_caps.txt"):
+        return read_scan(folder)
+    if {"dataset_coco.json", "img_feat.npy"} <= set(names) and media is None:
+        return read_paddlemm(folder)
+    files = [folder / name for name in _matching(names, "dataset_*.json") or _matching(names, *_FLICKR)]
+    if not files:
+        annotations = names_in(folder / "annotations")
+        coco = _matching(annotations, "captions_*.json") or _matching(annotations, "instances_*.json")
+        return [entry for name in coco for entry in _read_file(folder / "annotations" / name, media) or ()] or None
+    # Flickr8k also has its captions as lemmas.
+    if len(files := [file for file in files if "lemma" not in file.name]) != 1:
+        raise GatepoolError(f"{folder} holds several layouts: pack one of {some(files)}")
+    return _read_file(files[0], media)
+
+
+def _matching(names: Collection[str], *patterns: str) -> list[str]:
+    return [name for name in names if any(fnmatchcase(name.lower(), pattern) for pattern in patterns)]
+
+
+def _head(path: Location) -> bytes:
+    """Empty for a table of ours that happens to have such columns."""
+    file = stamp(path)
+    head = read_range(path, 0, min(_HEAD_BYTES, file.size if file else 0)).lower()
+    return b"" if b"path" in head.partition(b"\n")[0] else head
