@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gatepool.engine.evaluation import evaluate
     from gatepool.engine.extraction import extract
     from gatepool.engine.prediction import predict
+    from gatepool.engine.searching import search
     from gatepool.engine.training import train
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ __all__ = [
     "inspect",
     "pack",
     "predict",
+    "search",
     "train",
 ]
 
@@ -38,6 +40,7 @@ _MODULES = {
     "evaluate": "engine.evaluation",
     "extract": "engine.extraction",
     "predict": "engine.prediction",
+    "search": "engine.searching",
     "train": "engine.training",
 }
 

@@ -11,8 +11,10 @@ SAMPLE_RATE = 16_000
 NO_LABEL = -1
 TARGETS = "gatepool_targets"
 """Numeric targets are stored as features of this name, which no model is given."""
-CAPTION, BOXES = "caption", "boxes"
-"""The modality of what is said about a sample, and that of its regions' places."""
+CAPTION = "caption"
+"""The modality of what is said about a sample."""
+BOXES, DETECTIONS = "boxes", "detections"
+"""Those of a detector's places and class probabilities, with a row for each region."""
 SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>")
 PAD, START, END, UNKNOWN = range(len(SPECIAL_WORDS))
 
@@ -42,6 +44,11 @@ class Modality(BaseModel):
     """The side of that model's pictures, or its most tokens."""
     tokeniser: str | None = None
     """As the `tokenizers` library writes it."""
+
+    @property
+    def is_grid(self) -> bool:
+        raw = self.extractor.source if self.extractor else self
+        return raw.grid != 1
 
     @property
     def raw_kind(self) -> Kind:

@@ -75,11 +75,18 @@ def parse(arguments: Sequence[str]) -> Options:
     add("--data", metavar="DATA", help="default: the data that the run was trained on")
     add("--batch", type=positive, metavar="N", help="samples at once; it does not change the scores")
 
-    add = command("predict", "label raw files or shards", "run clip.mp4 clips/", _predict, display.predictions)
+    add = command(
+        "predict",
+        "label, caption, embed or search raw files or shards",
+        "run clip.mp4 clips/",
+        _predict,
+        display.predictions,
+    )
     add("folder", metavar="RUN")
     _add_scoring_options(add)
     add("inputs", nargs="+", metavar="INPUT", help="media files, arrays, TFRecords, tars, or folders of them")
-    add("--top", type=positive, default=5, metavar="N", help="labels for each input (default: 5)")
+    add("--top", type=positive, default=5, metavar="N", help="labels or matches for each (default: 5)")
+    add("--query", action="append", default=[], metavar="TEXT|FILE", help="find its best matches among the inputs")
 
     example = "gated-netvlad data=data out=search --trials 32 train.lr='loguniform(1e-4,1e-2)'"
     add = command("tune", "search for better settings, or continue a search", example, _tune, display.search)
@@ -174,11 +181,10 @@ def _evaluate(options: Options) -> Result:
 
 
 def _predict(options: Options) -> Result:
-    return {
-        "predictions": gatepool.predict(
-            [options.folder, *options.others], options.inputs, top=options.top, kaggle=options.kaggle
-        )
-    }
+    runs = [options.folder, *options.others]
+    if options.query:
+        return {"predictions": gatepool.search(runs, options.inputs, options.query, top=options.top)}
+    return {"predictions": gatepool.predict(runs, options.inputs, top=options.top, kaggle=options.kaggle)}
 
 
 def _bench(options: Options) -> Result:

@@ -38,6 +38,11 @@ def dataset(result: Result) -> str:
 
 def predictions(result: Result) -> str:
     def line(each: Result) -> str:
+        if "matches" in each:
+            rows = (f"  {m['score']:.3f}  {m['input']}  {m.get('caption', '')}".rstrip() for m in each["matches"])
+            return "\n".join([f"{each['input']}:", *rows])
+        if "embedding" in each:
+            return f"{each['input']}: {' '.join(f'{value:.5f}' for value in each['embedding'])}"
         labels = [f"{label['label']} {label['score']:.3f}" for label in each.get("labels", ())]
         rest = {name: value for name, value in each.items() if name not in ("input", "labels")}
         return f"{each['input']}: " + ", ".join(

@@ -12,6 +12,7 @@ from gatepool_kernels import (
     Norm,
     batch_norm,
     context_gate,
+    cross_attention,
     cross_entropy,
     mixture,
     netvlad,
@@ -239,6 +240,28 @@ def assign_case(shape, lengths, groups=1, dtype=torch.float32, *, training=True,
     case = norm_case(shape, lengths, dtype, training=training, seed=seed)
     case.call, case.d_out = lambda x, **rest: soft_assign(x, groups=groups, **rest), case.d_out.nan_to_num()
     return case
+
+
+def attention_case(query_lengths, context_lengths, dtype=torch.float32, *, steered=False, seed=0):
+    """Steered, the output is the relevance with the weights beside it. Padding is NaN."""
+    randn, rows, cols = sampler(seed), max(1, *query_lengths), max(1, *context_lengths)
+    queries, contexts = (
+        torch.nn.functional.normalize(randn(len(lengths), size, 12) + 0.3, dim=-1)
+        for lengths, size in ((query_lengths, rows), (context_lengths, cols))
+    )
+    lengths = {"query_lengths": torch.tensor(query_lengths)[:, None], "context_lengths": torch.tensor(context_lengths)}
+    for vectors, own in zip((queries, contexts), lengths.values(), strict=True):
+        vectors[torch.arange(vectors.shape[1]) >= own.view(-1, 1)] = torch.nan
+    affinity = torch.einsum("aqd,bcd->abqc", queries, contexts).to(dtype)
+    tensors = {"affinity": affinity, "gram": (contexts @ contexts.mT).to(dtype), **lengths}
+    if steered:
+        tensors["steering"] = (affinity + randn(*affinity.shape)).to(dtype)
+
+    def call(**given):
+        relevance, weights = cross_attention(**given, sharpness=4.0, with_weights=steered)
+        return torch.cat([relevance[..., None], weights], -1) if steered else relevance
+
+    return Case(call, tensors, upstream(randn, *affinity.shape[:3], *[cols + 1] * steered))
 
 
 def gate_case(shape, dtype=torch.float32, *, training=True, seed=0):

@@ -1,4 +1,4 @@
-"""What holds for every model."""
+"""What holds for every classifier."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,23 @@ import torch
 
 import gatepool
 from gatepool.batch import Batch, Frames
-from gatepool.config import recipes
+from gatepool.config import load_config, recipes
 from gatepool.schema import Modality
+from gatepool.tasks import task_class
 from tests.models.support import stored, task_for
 from tests.support import assert_same_run, feature_samples, logged, on_ranks
 
 SMALL = {"model.clusters": 3, "model.width": 8, "model.encoder_width": 8, "model.norm_momentum": 0.1}
-MODELS = [(recipe, {}) for recipe in recipes() if "yt8m" not in recipe] + [
+
+
+def classifies(recipe):
+    config = load_config(recipe, {"data": "", "out": ""})
+    return not any("main" in stage for stage in config.stages) and all(
+        task_class(config, stage, False).needs == ("labels",) for stage in config.stage_settings()
+    )
+
+
+MODELS = [(recipe, {}) for recipe in recipes() if "yt8m" not in recipe and classifies(recipe)] + [
     ("gated-netvlad", {"model.hidden_activation": True, "model.expert_hidden": 5, "model.pooling": "max"}),
     ("nextvlad", {"model.name": "pooling-mixture", "model.hidden": 16}),
     ("set-transformer", {"model.name": "flat-transformer", "model.set_pooling": "attention"}),

@@ -119,6 +119,14 @@ class ModelConfig(Section):
     rank: PositiveInt = 4
     annealing: PositiveInt = 50
 
+    direction: Literal["t2i", "i2t", "both"] = "t2i"
+    sharpness: PositiveFloat = 9
+    aggregation: Literal["mean", "max", "sum", "logsumexp"] = "mean"
+    aggregation_sharpness: PositiveFloat = 6
+    iterations: PositiveInt = 3
+    similarity_width: PositiveInt = 256
+    margin: PositiveFloat = 0.2
+
     init: Literal["published", "prior"] = "prior"
     norm_momentum: float = Field(0.1, gt=0, le=1)
     norm_eps: PositiveFloat = 1e-3

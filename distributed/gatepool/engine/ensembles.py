@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from gatepool.data.dataset import Split
 from gatepool.data.loader import Loader
@@ -18,6 +19,7 @@ from gatepool.storage import locate
 from gatepool.tasks import Task
 from gatepool.tasks.classification import Classification
 from gatepool.tasks.ensemble import Ensemble
+from gatepool.tasks.retrieval import Retrieval
 
 Runs = str | Path | Sequence[str | Path]
 
@@ -57,9 +59,13 @@ class Trained:
             )
         if len(tasks) == 1:
             return tasks[0]
+        if all(isinstance(task, Retrieval) for task in tasks):
+            return Retrieval(nn.ModuleList(task.model for task in tasks), self.run.data_schema, self.run.config).to(
+                device
+            )
         classifiers = [task for task in tasks if isinstance(task, Classification)]
         if len(classifiers) < len(tasks):
-            raise GatepoolError("only classifiers can be averaged")
+            raise GatepoolError("only classifiers can be averaged, or only retrieval models")
         return Ensemble(classifiers, self.run.data_schema, self.run.config).to(device)
 
 

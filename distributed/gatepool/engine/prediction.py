@@ -24,6 +24,7 @@ from gatepool.files import read_text
 from gatepool.parallel import join_ranks, local_device, on_first_rank, watching
 from gatepool.schema import Classes, MediaSettings, Schema
 from gatepool.storage import Location, Stamp, locate, names_in, stamp, walk
+from gatepool.tasks.base import Scored, Task
 from gatepool.workers import in_parallel
 
 # Of a folder, only the files that give a modality of the model are taken.
@@ -38,31 +39,37 @@ def predict(
 ) -> list[dict[str, Any]]:
     """One prediction for each file, and for each sample of a shard or dataset, in order. Several runs are averaged."""
     trained, device = Trained(run), local_device()
-    stored, top = trained.run, max(top, PAIRS) if kaggle else top
-    config, schema = stored.config, stored.data_schema
-    given = [inputs] if isinstance(inputs, str | Path) else inputs
-    paths = [found for path in given for found in _expand(locate(path), schema)]
+    top = max(top, PAIRS) if kaggle else top
     join_ranks()
-    task = trained.task(device)
-
-    predictions = []
-    with chosen_kernels(config, device):
-        for split, names in _splits(paths, schema):
-            for reason in split.index.faults(split.rows).values():
-                raise GatepoolError(reason)
-            stored_names = (schema.name_among(name, split.manifest.modalities) for name in schema.modalities)
-            lengths = sum(split.index.locations(name).lengths for name in stored_names)
-            if len(empty := np.flatnonzero(lengths == 0)):
-                raise GatepoolError(f"{names[empty[0]]} has none of what the model takes: {some(schema.modalities)}")
-            with watching(config.stall_seconds):
-                _, scored, faults = score_split(task, trained.loader(split, device), config.eval_batch, top)
-            if faults:
-                raise GatepoolError(some(faults))
+    task, predictions = trained.task(device), []
+    with chosen_kernels(trained.run.config, device):
+        for _, names, scored in scored_inputs(
+            trained, task, [inputs] if isinstance(inputs, str | Path) else inputs, top
+        ):
             answers = task.predictions(scored, top)
             predictions += [{"input": name, **answer} for name, answer in zip(names, answers, strict=True)]
     if kaggle is not None:
         on_first_rank(lambda: write_kaggle(kaggle, predictions))
     return predictions
+
+
+def scored_inputs(
+    trained: Trained, task: Task, inputs: Sequence[str | Path], top: int
+) -> Iterator[tuple[Split, list[str], Scored]]:
+    """The inputs as splits, each with its samples' names and scores."""
+    config, schema = trained.run.config, trained.run.data_schema
+    for split, names in _splits([found for path in inputs for found in _expand(locate(path), schema)], schema):
+        for reason in split.index.faults(split.rows).values():
+            raise GatepoolError(reason)
+        stored_names = (schema.name_among(name, split.manifest.modalities) for name in schema.modalities)
+        lengths = sum(split.index.locations(name).lengths for name in stored_names)
+        if len(empty := np.flatnonzero(lengths == 0)):
+            raise GatepoolError(f"{names[empty[0]]} has none of what the model takes: {some(schema.modalities)}")
+        with watching(config.stall_seconds):
+            _, scored, faults = score_split(task, trained.loader(split, local_device()), config.eval_batch, top)
+        if faults:
+            raise GatepoolError(some(faults))
+        yield split, names, scored
 
 
 def _expand(path: Location, schema: Schema) -> list[Input]:
@@ -88,7 +95,6 @@ def _expand(path: Location, schema: Schema) -> list[Input]:
 
 
 def _splits(paths: list[Input], schema: Schema) -> Iterator[tuple[Split, list[str]]]:
-    """The inputs as splits, each with its samples' names."""
     for packed, group in groupby(paths, lambda found: found[1] is None):
         if packed:
             for dataset in (Dataset(path) for path, _ in group):

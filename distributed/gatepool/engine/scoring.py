@@ -69,7 +69,7 @@ def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = N
     all_rows = np.concatenate(row_lists)
     parts = {name: _joined([each.pop(name) for each in outputs]) for name in list(outputs[0])}
 
-    for part in parts.values():
+    for part in () if top is None and task.counts_nan_as_wrong else parts.values():
         if len(broken := part.isnan().nonzero()):
             raise GatepoolError(f"{loader.split.describe(all_rows[int(broken[0, 0])])}: the model's scores are NaN")
     return SplitScores(all_rows, parts, faults)

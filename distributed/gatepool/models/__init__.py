@@ -8,7 +8,9 @@ from gatepool.models.fusion.plain import EarlyFusion, LateFusion
 from gatepool.models.fusion.trusted import TrustedFusion
 from gatepool.models.gated_pooling import GatedPooling
 from gatepool.models.pooling_mixture import PoolingMixture
+from gatepool.models.retrieval.matchers import IMRAM, SAF, SCAN, SGR, SGRAF, VSEPlusPlus
 from gatepool.models.sets.models import DeepSets, FlatTransformer, HierarchicalTransformer
+from gatepool.models.vilbert.model import ViLBERT
 
 MODELS: dict[str, type[nn.Module]] = {
     "gated-pooling": GatedPooling,
@@ -21,4 +23,11 @@ MODELS: dict[str, type[nn.Module]] = {
     "lmf": LowRankFusion,
     "tmc": TrustedFusion,
     "cmml": ComprehensiveFusion,
+    "vsepp": VSEPlusPlus,
+    "scan": SCAN,
+    "imram": IMRAM,
+    "sgr": SGR,
+    "saf": SAF,
+    "sgraf": SGRAF,
+    "vilbert": ViLBERT,
 }

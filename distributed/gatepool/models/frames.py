@@ -2,13 +2,70 @@
 
 import math
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gatepool.batch import Frames
+from gatepool_kernels.frames.state import BYTE_STEP, BYTE_ZERO
+from gatepool_kernels.netvlad.reference import NORM_FLOOR
+
+
+def unit(x: Tensor) -> Tensor:
+    return F.normalize(x, dim=-1, eps=NORM_FLOOR)
 
 
 def mean(frames: Frames) -> Tensor:
-    return frames.dense().sum(1) / frames.lengths.clamp(min=1)[:, None]
+    lengths = frames.lengths.clamp(min=1)[:, None]
+    if frames.values.dtype != torch.uint8 or frames.picks is not None:
+        return frames.dense().sum(1) / lengths
+    # Decoding is linear, so bytes are averaged first.
+    shares = (
+        frames.mask if frames.scales is None else frames.scales[:, : frames.extent].where(frames.mask, 0)
+    ) / lengths
+    with torch.autocast(shares.device.type, enabled=False):
+        sums = (shares[:, None] @ frames.values.to(shares.dtype))[:, 0]
+    return sums * BYTE_STEP + shares.sum(1, keepdim=True) * BYTE_ZERO
+
+
+def last(frames: Frames) -> Tensor:
+    return frames.dense()[torch.arange(len(frames.values)), (frames.lengths - 1).clamp(min=0)]
+
+
+def rows_of(frames: Frames, rows: Tensor | slice) -> Frames:
+    return Frames(frames.values[rows], frames.lengths[rows])
+
+
+def trimmed(frames: Frames, extent: int | None = None) -> Frames:
+    """Cut or padded to `extent`. By default that is the longest's length, for which the host waits."""
+    extent = max(1, int(frames.lengths.max()) if extent is None else extent)
+    if extent <= frames.extent:
+        return Frames(frames.values[:, :extent], frames.lengths)
+    return Frames(
+        F.pad(frames.values, (0, 0) * (frames.values.dim() - 2) + (0, extent - frames.extent)), frames.lengths
+    )
+
+
+def joined(parts: list[Frames]) -> Frames:
+    """Each sample's frames of every part, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    real = torch.cat([part.mask for part in parts], 1)
+    order = real.argsort(dim=1, descending=True, stable=True)
+    return Frames(torch.cat([part.values for part in parts], 1).take_along_dim(order[..., None], 1), real.sum(1))
+
+
+def with_first(vectors: Tensor, frames: Frames) -> Frames:
+    return Frames(torch.cat([vectors[:, None].to(frames.values.dtype), frames.values], 1), frames.lengths + 1)
+
+
+def without_first(frames: Frames) -> Frames:
+    return Frames(frames.values[:, 1:], frames.lengths - 1)
+
+
+def attended(frames: Frames) -> Tensor:
+    """[batch, 1, 1, frames], as a mask of keys. Attention over nothing is NaN, so the first is always there."""
+    return frames._replace(lengths=frames.lengths.clamp(min=1)).mask[:, None, None]
 
 
 def of_pictures(cells: Tensor, lengths: Tensor) -> Frames:

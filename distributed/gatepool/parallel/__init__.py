@@ -5,6 +5,7 @@ from gatepool.parallel.collectives import (
     gather_objects,
     max_over_ranks,
     on_first_rank,
+    rows_of_all_ranks,
     sum_over_ranks,
     tensors_from_first_rank,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "on_first_rank",
     "own_cores",
     "rank",
+    "rows_of_all_ranks",
     "sum_over_ranks",
     "tensors_from_first_rank",
     "watching",

@@ -29,6 +29,24 @@ def sum_over_ranks(local: Tensor) -> Tensor:
     return total
 
 
+class _Rows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, local: Tensor) -> Tensor:
+        rows = local.new_empty(world_size(), *local.shape)
+        dist.all_gather(list(rows), local.contiguous())
+        return rows.flatten(0, 1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return sum_over_ranks(gradient).chunk(world_size())[rank()]
+
+
+def rows_of_all_ranks(local: Tensor) -> Tensor:
+    """A differentiable all-gather of equal shapes, in the order of the ranks."""
+    rows: Tensor = _Rows.apply(local) if world_size() > 1 else local
+    return rows
+
+
 def max_over_ranks(local: Tensor) -> Tensor:
     greatest = local.detach().clone(memory_format=torch.contiguous_format)
     if world_size() > 1:

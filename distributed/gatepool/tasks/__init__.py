@@ -11,7 +11,9 @@ from gatepool.tasks.base import Task
 from gatepool.tasks.classification import Classification
 from gatepool.tasks.distilled import Distilled
 from gatepool.tasks.evidential import Evidential
+from gatepool.tasks.pretraining import CaptionedClassification, Pretraining
 from gatepool.tasks.regression import Regression
+from gatepool.tasks.retrieval import ChoiceRetrieval, Retrieval, SummedRetrieval
 from gatepool.tasks.semi_supervised import SemiSupervised
 
 __all__ = ["Task", "build_task", "task_class"]
@@ -22,6 +24,11 @@ TASKS: dict[str, type[Task]] = {
     "distilled": Distilled,
     "evidential": Evidential,
     "semi-supervised": SemiSupervised,
+    "retrieval": Retrieval,
+    "summed-retrieval": SummedRetrieval,
+    "retrieval-by-choice": ChoiceRetrieval,
+    "pretraining": Pretraining,
+    "captioned-classification": CaptionedClassification,
 }
 
 

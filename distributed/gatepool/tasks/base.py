@@ -23,6 +23,8 @@ class Task(nn.Module, ABC):
     """What a sample must have: "labels", "captions" or both."""
     couples_samples: ClassVar[bool] = False
     """Whether a sample's loss depends on the rest of the global batch."""
+    counts_nan_as_wrong: ClassVar[bool] = False
+    """Whether the metrics allow for NaN, which is otherwise an error."""
     epoch: Tensor
     """How many epochs the stage has trained, on the device so that a captured step sees it change."""
 

@@ -45,7 +45,7 @@ def _run_page(folder: Location) -> dict[str, Any]:
     records = list(map(json.loads, lines))
     training, validation = ([each for each in records if each["split"] == split] for split in ("train", "val"))
     rows = [{name: value for name, value in each.items() if name not in ("split", "time")} for each in validation]
-    metrics = {name: name for row in rows[:1] for name in row if name not in ("step", "count", "corrupt")}
+    metrics = {name: name for row in rows for name in row if name not in ("step", "count", "corrupt")}
 
     sections: dict[str, list[Chart]] = {"Training": [], "Validation": []}
     for charts, own, curves in zip(sections.values(), (training, validation), (_TRAINING_CURVES, metrics), strict=True):
@@ -54,5 +54,6 @@ def _run_page(folder: Location) -> dict[str, Any]:
                 axes.plot(
                     [each["step"] for each in own], [each.get(name) for each in own], ".-" if len(own) < 50 else "-"
                 )
-    summary = f"{schema.samples:,} samples of {', '.join(schema.modalities)}, in {len(schema.classes.names):,} classes."
+    summary = f"{schema.samples:,} samples of {', '.join(schema.modalities)}"
+    summary += ", with captions." if schema.captions else f", in {len(schema.classes.names):,} classes."
     return {"summary": summary, "sections": sections, "table_heading": "Validations", "rows": rows}

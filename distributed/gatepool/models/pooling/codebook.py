@@ -7,11 +7,6 @@ from gatepool.config import ModelConfig
 from gatepool.models.norm import BatchNorm
 from gatepool.models.pooling.base import for_place
 from gatepool_kernels import soft_assign
-from gatepool_kernels.netvlad.reference import NORM_FLOOR
-
-
-def unit(x: Tensor) -> Tensor:
-    return F.normalize(x, dim=-1, eps=NORM_FLOOR)
 
 
 class Codebook(nn.Module):

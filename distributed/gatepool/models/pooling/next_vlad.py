@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from gatepool.batch import Frames
 from gatepool.config import ModelConfig
+from gatepool.models.frames import unit
 from gatepool.models.norm import BatchNorm
 from gatepool.models.pooling.base import Pooling, for_place
-from gatepool.models.pooling.codebook import unit
 from gatepool_kernels import soft_assign
 
 _EXPANSION = 2

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 
 from gatepool.batch import Frames
 from gatepool.config import ModelConfig
+from gatepool.models.frames import unit
 from gatepool.models.pooling.base import Pooling
-from gatepool.models.pooling.codebook import Codebook, unit
+from gatepool.models.pooling.codebook import Codebook
 from gatepool_kernels import Clusters, netvlad
 
 

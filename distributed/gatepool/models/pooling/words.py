@@ -4,8 +4,9 @@ from torch import Tensor, nn
 
 from gatepool.batch import Frames
 from gatepool.config import ModelConfig
+from gatepool.models.frames import unit
 from gatepool.models.norm import BatchNorm
-from gatepool.models.pooling.codebook import Codebook, unit
+from gatepool.models.pooling.codebook import Codebook
 from gatepool.models.pooling.vlad import UnitPooling
 
 

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from gatepool.batch import Frames
 from gatepool.errors import GatepoolError
-from gatepool.models.frames import of_pictures
+from gatepool.models.frames import attended, of_pictures, trimmed
 from gatepool.models.pretrained.hub import published_weights, unloaded
 from gatepool.schema import SAMPLE_RATE, Modality
 
@@ -131,10 +131,9 @@ class PretrainedSound(PretrainedEncoder):
 
 class PretrainedText(PretrainedEncoder):
     def forward(self, text: Frames) -> Frames:
-        longest = max(1, int(text.lengths.max()))
-        text = text._replace(values=text.values[:, :longest])
-        attended = text._replace(lengths=text.lengths.clamp(min=1)).mask
-        return text._replace(values=self.pretrained(text.values, attention_mask=attended).last_hidden_state)
+        text = trimmed(text)
+        hidden = self.pretrained(text.values, attention_mask=attended(text)[:, 0, 0]).last_hidden_state
+        return text._replace(values=hidden)
 
 
 def pretrained_encoder(modality: Modality, finetune: bool = False) -> PretrainedEncoder:

@@ -1,0 +1,1 @@
+"""ViLBERT (Lu et al., 2019): a stream for words and one for regions, which read each other."""

@@ -1,0 +1,4 @@
+# SGRAF: graph reasoning and attention filtration over vectors of similarity, averaged
+base: scan
+model: {name: sgraf, similarity_width: 64, dropout: 0.4}
+train: {batch: 64}
