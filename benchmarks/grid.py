@@ -1,6 +1,6 @@
-"""Every pooling method on GRID's sound, with and without its gates, and the set model on picture and sound.
+"""On GRID: every pooling method on the sound, with and without its gates; the set model; and four captioners.
 
-python -m benchmarks.grid DATA/grid/labels.csv [--only poolings sets]
+python -m benchmarks.grid DATA [--only poolings sets captions]
 """
 
 import argparse
@@ -23,6 +23,7 @@ RECIPES = {
     "mean": "gated-netvlad",
     "max": "gated-netvlad",
 }
+SLOTS = ["command", "color", "preposition", "letter", "digit", "adverb"]
 
 
 def tested(recipe, data, settings):
@@ -31,14 +32,29 @@ def tested(recipe, data, settings):
         return gatepool.evaluate(f"{scratch}/run", split="test")
 
 
+def captions(data, flickr, images):
+    gatepool.pack(flickr, images)
+    longer = {"train.epochs": 30}
+    experiments = {
+        "fgm": ("fgm", {}),
+        "lstm": ("mean-pool-lstm", longer),
+        "lstm on netvlad": ("mean-pool-lstm", longer | {"model.pooling": "netvlad"}),
+        "lstm pretrained on images": ("mean-pool-lstm", longer | {"source": images, "stages.0.epochs": 3}),
+    }
+    for name, (recipe, settings) in experiments.items():
+        record("grid.json", f"captions, {name}", tested(recipe, data, settings))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("table")
-    parser.add_argument("--only", nargs="*", default=["sets", "poolings"])
+    parser.add_argument("data", type=Path, help="holds grid/ and flickr8k/")
+    parser.add_argument("--only", nargs="*", default=["sets", "poolings", "captions"])
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         data = Path(scratch, "data")
-        gatepool.pack(options.table, data, labels=["sentence"], separator=" ")
+        gatepool.pack(options.data / "grid/labels.csv", data, labels=SLOTS, captions="sentence")
+        if "captions" in options.only:
+            captions(data, options.data / "flickr8k", Path(scratch, "images"))
         if "sets" in options.only:
             record("grid.json", "deep-sets", tested("deep-sets", data, {}))
         for pooling, recipe in RECIPES.items() if "poolings" in options.only else ():

@@ -1,13 +1,16 @@
 """Small datasets, and real processes to run on them."""
 
 import io
+import itertools
 import json
 import pickle
 import re
+import signal
 import struct
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
@@ -164,6 +167,23 @@ def last_logged_step(run):
 def assert_same_run(first, second, rtol=0, atol=0):
     for part in ("weights", "moments"):
         torch.testing.assert_close(last_checkpoint(first, part), last_checkpoint(second, part), rtol=rtol, atol=atol)
+
+
+@contextmanager
+def stopping_after(steps):
+    """Training sends itself SIGTERM in this step of the sitting."""
+    from gatepool.engine.stepper import Stepper
+
+    taken, step = itertools.count(1), Stepper.step
+
+    def counted(*given):
+        if next(taken) == steps:
+            signal.raise_signal(signal.SIGTERM)
+        return step(*given)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Stepper, "step", counted)
+        yield
 
 
 def upload(folder, url):

@@ -24,6 +24,6 @@ class Batch(NamedTuple):
     streams: dict[str, "Batch"] = {}
     """In training, this step's samples of the stage's other streams."""
     captions: Frames | None = None
-    """[batch * input.text.captions, tokens]: each sample's, next to each other. One that it lacks has length 0."""
+    """[batch * drawn, tokens]: each sample's, next to each other. One that it lacks has length 0."""
     rows: Tensor | None = None
     """[batch]: which samples of the split these are. A batch may hold one twice."""

@@ -15,6 +15,8 @@ CAPTION = "caption"
 """The modality of what is said about a sample."""
 BOXES, DETECTIONS = "boxes", "detections"
 """Those of a detector's places and class probabilities, with a row for each region."""
+SLOTS = "gatepool_slots"
+"""The cells of several label columns are also stored as text of this name, as JSON, which no model is given."""
 SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>")
 PAD, START, END, UNKNOWN = range(len(SPECIAL_WORDS))
 
@@ -63,6 +65,11 @@ class Extractor(BaseModel):
     """Centring, whitening and scale, as safetensors in base64."""
     quantised: bool = False
 
+    @property
+    def has_class_token(self) -> bool:
+        config = self.source.pretrained.config if self.source.pretrained else {}
+        return "num_attention_heads" in config.get("vision_config", config)
+
     def agrees_with(self, other: "Extractor") -> bool:
         """Whether their features lie in the same space."""
         return (self.checksum, self.projection) == (other.checksum, other.projection)
@@ -101,6 +108,8 @@ class Schema(BaseModel):
 
     captions: Modality | None = None
     """For a model that is trained on them."""
+    slots: dict[str, list[str]] = {}
+    """For a model that fills them, each label column's words in training."""
     images_are_video: bool = False
     """Whether data without `video` gives its `image` instead, as a video of one frame."""
 

@@ -73,6 +73,7 @@ def parse(arguments: Sequence[str]) -> Options:
     _add_scoring_options(add)
     add("--split", metavar="NAME", help="default: val, or the only split of --data")
     add("--data", metavar="DATA", help="default: the data that the run was trained on")
+    add("--subset", type=positive, metavar="N", help="score only so many samples, the same each time")
     add("--batch", type=positive, metavar="N", help="samples at once; it does not change the scores")
 
     add = command(
@@ -86,6 +87,8 @@ def parse(arguments: Sequence[str]) -> Options:
     _add_scoring_options(add)
     add("inputs", nargs="+", metavar="INPUT", help="media files, arrays, TFRecords, tars, or folders of them")
     add("--top", type=positive, default=5, metavar="N", help="labels or matches for each (default: 5)")
+    add("--temperature", type=float, metavar="T", help="sample each caption, in place of the beam search")
+    add("--draw", metavar="DIR", help="draw where a captioner looked for each word")
     add("--query", action="append", default=[], metavar="TEXT|FILE", help="find its best matches among the inputs")
 
     example = "gated-netvlad data=data out=search --trials 32 train.lr='loguniform(1e-4,1e-2)'"
@@ -127,6 +130,8 @@ def parse(arguments: Sequence[str]) -> Options:
 def _add_scoring_options(add: Callable[..., argparse.Action]) -> None:
     add("--with", dest="others", action="append", default=[], metavar="RUN", help="average with it; may be repeated")
     add("--kaggle", metavar="FILE", help="write each sample's 20 best classes as YouTube-8M's challenge took them")
+    add("--coco", metavar="FILE", help="write each sample's caption in COCO's JSON")
+    add("--beam", type=positive, metavar="N", help="a captioner's beam; 1 is greedy (default: the run's)")
 
 
 def _demo(options: Options) -> Result:
@@ -176,7 +181,10 @@ def _evaluate(options: Options) -> Result:
         split=options.split,
         data=options.data,
         batch=options.batch,
+        subset=options.subset,
         kaggle=options.kaggle,
+        coco=options.coco,
+        beam=options.beam,
     )
 
 
@@ -184,7 +192,8 @@ def _predict(options: Options) -> Result:
     runs = [options.folder, *options.others]
     if options.query:
         return {"predictions": gatepool.search(runs, options.inputs, options.query, top=options.top)}
-    return {"predictions": gatepool.predict(runs, options.inputs, top=options.top, kaggle=options.kaggle)}
+    chosen = {name: getattr(options, name) for name in ("top", "kaggle", "coco", "draw", "beam", "temperature")}
+    return {"predictions": gatepool.predict(runs, options.inputs, **chosen)}
 
 
 def _bench(options: Options) -> Result:

@@ -41,6 +41,8 @@ def predictions(result: Result) -> str:
         if "matches" in each:
             rows = (f"  {m['score']:.3f}  {m['input']}  {m.get('caption', '')}".rstrip() for m in each["matches"])
             return "\n".join([f"{each['input']}:", *rows])
+        if "caption" in each:
+            return f"{each['input']}: {each['caption']}" + (f" ({each['drawing']})" if "drawing" in each else "")
         if "embedding" in each:
             return f"{each['input']}: {' '.join(f'{value:.5f}' for value in each['embedding'])}"
         labels = [f"{label['label']} {label['score']:.3f}" for label in each.get("labels", ())]

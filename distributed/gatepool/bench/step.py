@@ -10,7 +10,7 @@ from gatepool.bench.hardware import limits, peak_gib
 from gatepool.bench.timing import seconds_each
 from gatepool.config import TrainConfig
 from gatepool.data.loader import Loader
-from gatepool.data.streams import Streams
+from gatepool.data.streams import MAIN, Streams
 from gatepool.engine.stepper import Stepper
 from gatepool.tasks import Task
 from gatepool_kernels import use_backend
@@ -20,6 +20,7 @@ _UPDATE_BYTES, _WEIGHT_READS = 24, 2
 
 
 def time_step(task: Task, loaders: dict[str, Loader], settings: TrainConfig, device: torch.device) -> dict[str, float]:
+    task.prepare(loaders[MAIN].split)
     streams = Streams(loaders, settings)
     batches = streams.first(2)
     with FlopCounterMode(display=False) as counter, torch.no_grad(), use_backend("reference"):

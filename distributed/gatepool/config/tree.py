@@ -127,9 +127,31 @@ class ModelConfig(Section):
     similarity_width: PositiveInt = 256
     margin: PositiveFloat = 0.2
 
+    factored: bool = False
+    coverage: NonNegativeFloat = 0
+    label_smoothing: float = Field(0, ge=0, le=0.5)
+    scheduled_sampling: Share = 0
+    template: dict[str, str] = {}
+
+    mmd_weight: NonNegativeFloat = 1
+    coral_weight: NonNegativeFloat = 100
+    norm_weight: NonNegativeFloat = 1e-4
+    clip_frames: int = Field(4, ge=2)
+
     init: Literal["published", "prior"] = "prior"
     norm_momentum: float = Field(0.1, gt=0, le=1)
     norm_eps: PositiveFloat = 1e-3
+
+
+class DecodeConfig(Section):
+    beam: int = Field(3, ge=1, le=100)
+    temperature: NonNegativeFloat = 0
+    words: int = Field(20, ge=1, le=1000)
+
+
+class UpdateConfig(Section):
+    losses: OneOrMore[str] = ["*"]
+    moves: OneOrMore[str] = ["*"]
 
 
 class TrainConfig(Section):
@@ -139,6 +161,7 @@ class TrainConfig(Section):
     accumulate: PositiveInt = 1
     trainable: OneOrMore[str] = ["*"]
     losses: OneOrMore[str] = ["*"]
+    updates: list[UpdateConfig] = []
     streams: dict[Literal["unlabelled", "target"], NonNegativeInt] = {}
 
     lr: PositiveFloat = 1e-3
@@ -147,6 +170,7 @@ class TrainConfig(Section):
     warmup: Share = 0
     decay: float = Field(0.8, gt=0, le=1)
     decay_samples: PositiveInt = 4_000_000
+    momentum: Share = 0.9
     clip: PositiveFloat | None = 1.0
     weight_decay: NonNegativeFloat = 0
     penalty: NonNegativeFloat = 0
@@ -166,6 +190,9 @@ class TrainConfig(Section):
     wide: PositiveInt | None = 2**22
     graphs: bool | None = None
     profile: bool = False
+
+    def ordered_updates(self) -> list[UpdateConfig]:
+        return self.updates or [UpdateConfig(losses=self.losses)]
 
     def rank_batch(self, ranks: int) -> int:
         """Samples in one rank's forward pass."""
@@ -241,6 +268,7 @@ class Config(Section):
     stall_seconds: PositiveFloat | None = 600
     input: InputConfig = InputConfig()
     model: ModelConfig = ModelConfig()
+    decode: DecodeConfig = DecodeConfig()
     train: TrainConfig = TrainConfig()
     stages: list[dict[str, Any]] = []
     tune: TuneConfig = TuneConfig()
@@ -250,7 +278,7 @@ class Config(Section):
         shared = self.train.model_dump() | {"task": self.task}
         stages = [StageConfig(**shared | changes) for changes in self.stages or [{}]]
         kept = [stage for stage in stages if self.source or stage.main == "data"]
-        if not kept:
+        if not self.source and stages[-1].main == "source":
             raise GatepoolError("this recipe learns from labelled images: add source=FOLDER")
         if self.source and all(stage.main == "data" for stage in stages):
             raise GatepoolError("no stage of this recipe trains on source=")

@@ -1,6 +1,7 @@
 """An opened dataset and its splits."""
 
 import hashlib
+import json
 import logging
 import shutil
 from collections.abc import Sequence
@@ -15,12 +16,17 @@ from gatepool.data.manifest import MANIFEST, Manifest, SplitEntry
 from gatepool.data.splits import held_out, split_name
 from gatepool.errors import GatepoolError, unknown
 from gatepool.locks import locked
-from gatepool.schema import CAPTION, TARGETS, Modality, Schema
+from gatepool.schema import CAPTION, SLOTS, TARGETS, Modality, Schema
 from gatepool.storage import Location, local_copy, locate, replacing, stamp, stamps
 
 log = logging.getLogger(__name__)
 
-_WHERE_FROM = {"labels": "in tars they are 'cls' or 'labels.json'", "captions": "pack them with --captions COLUMN"}
+_FLAGS = {"labels": "labelled", "captions": "captioned", "slots": "slotted"}
+_WHERE_FROM = {
+    "labels": "in tars they are 'cls' or 'labels.json'",
+    "captions": "pack them with --captions COLUMN",
+    "slots": "pack a table with a --labels COLUMN for each part of the sentence, in order",
+}
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,10 @@ class Split:
         return replace(self, rows=self.rows[~self.index.labelled[self.rows]])
 
     def require(self, needs: Sequence[str], *, quietly: bool = False) -> "Split":
-        """The samples that have "labels" or "captions" or both, of which there must be some."""
+        """The samples that have all of these "labels", "captions" and "slots", of which there must be some."""
         kept = self
         for need in needs:
-            before, has = len(kept), self.index.labelled if need == "labels" else self.index.captioned
+            before, has = len(kept), getattr(self.index, _FLAGS[need])
             if not len(kept := replace(kept, rows=kept.rows[has[kept.rows]])):
                 raise GatepoolError(f"the split {self.name!r} has no {need}; {_WHERE_FROM[need]}")
             if before > len(kept) and not quietly:
@@ -69,11 +75,16 @@ class Split:
         counts = self.index.locations(CAPTION).lengths[self.rows]
         return replace(self, rows=self.rows.repeat(np.maximum(1, -(-counts // at_once))))
 
+    def slots(self) -> list[dict[str, str]]:
+        return [json.loads(own[0]) for own in self.index.texts(SLOTS, self.rows)]
+
     def available(self) -> dict[str, Modality]:
         """The modalities that these samples have. Where pictures are all stills, an encoder keeps their grid."""
         found = {}
         for name, modality in self.manifest.modalities.items():
-            if name != TARGETS and (longest := self.index.locations(name).lengths[self.rows].max(initial=0)):
+            if name not in (TARGETS, SLOTS) and (
+                longest := self.index.locations(name).lengths[self.rows].max(initial=0)
+            ):
                 is_still = modality.kind == "pictures" and longest == 1
                 found[name] = modality.model_copy(update={"grid": None}) if is_still else modality
         return found

@@ -25,6 +25,11 @@ def with_target_moments(schema: Schema, training: Split, config: InputConfig) ->
     return schema.model_copy(update={"targets": dict(zip(schema.targets, moments, strict=True))})
 
 
+def slot_words(training: Split) -> dict[str, list[str]]:
+    filled = training.slots()
+    return {slot: sorted({own.get(slot, "") for own in filled}) for slot in filled[0]}
+
+
 def with_training_words(name: str, modality: Modality, training: Sequence[Split], config: InputConfig) -> Modality:
     """One vocabulary for all these splits."""
 

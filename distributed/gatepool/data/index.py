@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gatepool.errors import GatepoolError
-from gatepool.schema import CAPTION, NO_LABEL
+from gatepool.schema import CAPTION, NO_LABEL, SLOTS
 from gatepool.storage import Location, replacing
 
 Integers = NDArray[np.int64]
@@ -107,6 +107,10 @@ class Index:
         """A sample that could not be indexed counts, so that it is met and reported."""
         captioned: NDArray[np.bool_] = self.locations(CAPTION).lengths > 0
         return captioned | np.asarray(self._faults.is_valid()) if self._faults and captioned.any() else captioned
+
+    @property
+    def slotted(self) -> NDArray[np.bool_]:
+        return self.locations(SLOTS).lengths > 0
 
     @cached_property
     def labelled(self) -> NDArray[np.bool_]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gatepool.data.dataset import Dataset, Split
 from gatepool.errors import some
-from gatepool.schema import SAMPLE_RATE, TARGETS
+from gatepool.schema import SAMPLE_RATE, SLOTS, TARGETS
 
 
 def inspect(data: str | Path) -> dict[str, Any]:
@@ -47,7 +47,9 @@ def inspect(data: str | Path) -> dict[str, Any]:
         "shards": sum(len(split.shards) for split in splits.values()),
         "bytes": sum(shard.size for entry in manifest.splits.values() for shard in entry.shards),
         "modalities": {
-            name: _modality(name, dataset, list(splits.values())) for name in manifest.modalities if name != TARGETS
+            name: _modality(name, dataset, list(splits.values()))
+            for name in manifest.modalities
+            if name not in (TARGETS, SLOTS)
         },
         "targets": manifest.targets,
         "classes": manifest.classes.names,

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from gatepool.batch import Batch
+from gatepool.batch import Batch, Frames
 from gatepool.config import InputConfig
 from gatepool.data.classes import translation
 from gatepool.data.dataset import Dataset, Split
@@ -81,6 +81,10 @@ class Loader:
             if found.extractor and expected.extractor and not found.extractor.agrees_with(expected.extractor):
                 raise GatepoolError(
                     f"the model's {name!r} and the data's come from other encoders or another fit of pca or quantise"
+                )
+            if stored_name != name and found.is_grid and found.extractor and found.extractor.has_class_token:
+                raise GatepoolError(
+                    "a video's frames are class tokens, but the images are grids: extract them with grid=1"
                 )
             matched[name] = stored_name, expected.model_copy(update={"dtype": found.dtype})
         if schema.modalities and not any(matched[name][0] in stored for name in schema.modalities):
@@ -174,6 +178,12 @@ class Loader:
         rows = plan[0]
         with _beside_training(self._device), self.files(plan) as files:
             inputs = {name: reader.read(files, rows, _draws(reader, plan)) for name, reader in self._readers.items()}
+            for name, reader in self._readers.items():
+                if reader.name != name and reader.modality.kind == "features":  # A still's grid becomes one frame.
+                    cells, lengths = inputs[name].dense(), inputs[name].lengths
+                    inputs[name] = Frames(
+                        cells.sum(1, keepdim=True) / lengths.clamp(min=1)[:, None, None], lengths.clamp(max=1)
+                    )
             stored = np.full((len(rows), 1), NO_LABEL) if self.split.withholds_labels else self.split.index.labels(rows)
             labels = torch.tensor(self._class_ids[stored], device=self._device)
             targets = inputs.pop(TARGETS).values[:, 0] if self.schema.targets else None

@@ -1,5 +1,6 @@
 """Text to token ids, by a vocabulary of the training words or by a pretrained model's tokeniser."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -19,6 +20,11 @@ _SPLITTER = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
 
 def words_of(text: str) -> list[str]:
     return [word for word, _ in _SPLITTER.pre_tokenize_str(_NORMALISER.normalize_str(text))]
+
+
+def as_sentence(words: Sequence[str]) -> str:
+    """Text that `words_of` takes apart into these words again."""
+    return "".join(word if re.fullmatch(_CLITIC, word) else f" {word}" for word in words).strip()
 
 
 def with_vocabulary(modality: Modality, texts: Iterable[str], config: TextInput) -> Modality:

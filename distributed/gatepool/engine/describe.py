@@ -27,7 +27,7 @@ def describe_path(stepper: Stepper, settings: TrainConfig, loader: Loader, devic
 
 def describe_job(weights: int, schema: Schema, training: Loader, validation: Loader) -> str:
     outputs = f"{schema.outputs:,} {'targets' if schema.targets else 'classes'}"
-    if schema.captions:
+    if schema.captions and not schema.slots:
         outputs = f"captions from {schema.captions.width:,} tokens"
     return (
         f"{weights:,} parameters; {', '.join(schema.modalities)} -> {outputs}; "

@@ -6,6 +6,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from gatepool.config.loading import validated
+from gatepool.config.tree import DecodeConfig
 from gatepool.data.dataset import Split
 from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import Checkpoints
@@ -27,9 +29,12 @@ Runs = str | Path | Sequence[str | Path]
 class Trained:
     """`run` is the first, with the modalities of all."""
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, **decode: float | None) -> None:
         self.folders = [locate(each) for each in ([runs] if isinstance(runs, str | Path) else runs)]
         self._runs = list(map(Run.open, self.folders))
+        changes = {name: value for name, value in decode.items() if value is not None}
+        for run in self._runs:
+            run.config.decode = validated(DecodeConfig, run.config.decode.model_dump() | changes, "")
         self._encoders: dict[str, FrozenEncoder] = {}
         self.run = self._runs[0].model_copy(deep=True)
         for folder, other in zip(self.folders[1:], self._runs[1:], strict=True):

@@ -10,9 +10,9 @@ from gatepool.data.dataset import Dataset, Split
 from gatepool.data.foreign import PIPE
 from gatepool.data.loader import Loader
 from gatepool.engine.ensembles import Runs, Trained
-from gatepool.engine.kaggle import PAIRS, write_kaggle
 from gatepool.engine.runtime import chosen_kernels
 from gatepool.engine.scoring import measure
+from gatepool.engine.submissions import PAIRS, write_submissions
 from gatepool.errors import GatepoolError, some
 from gatepool.parallel import join_ranks, local_device, on_first_rank, watching
 
@@ -25,10 +25,13 @@ def evaluate(
     split: str | None = None,
     data: str | Path | None = None,
     batch: int | None = None,
+    subset: int | None = None,
     kaggle: str | Path | None = None,
+    coco: str | Path | None = None,
+    beam: int | None = None,
 ) -> dict[str, float]:
     """The metrics of a run's best checkpoint, or of several runs' mean, by default on the validation split."""
-    trained, device = Trained(run), local_device()
+    trained, device = Trained(run, beam=beam), local_device()
     stored, run = trained.run, str(trained.folders[0])
     config = stored.config.model_copy(update={"eval_batch": batch or stored.config.eval_batch})
     if data is None and config.data.startswith(PIPE):
@@ -41,13 +44,13 @@ def evaluate(
     join_ranks()
     with watching(config.stall_seconds), chosen_kernels(config, device):
         task = trained.task(device)
-        loader = trained.loader(chosen.require(task.needs), device)
+        loader = trained.loader(chosen.require([need for need in task.needs if need != "slots"]).subset(subset), device)
         if "labels" in task.needs:
             _check_labels(loader)
         metrics, (rows, scored, _) = measure(task, loader, config, thoroughly=True)
-    if kaggle is not None:
+    if kaggle or coco:
         answers = zip(map(loader.split.index.key, rows), task.predictions(scored, PAIRS), strict=True)
-        on_first_rank(lambda: write_kaggle(kaggle, ({"input": key, **answer} for key, answer in answers)))
+        on_first_rank(lambda: write_submissions([{"input": key, **answer} for key, answer in answers], kaggle, coco))
     return metrics
 
 

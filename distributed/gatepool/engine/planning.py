@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gatepool.batch import TARGET, UNLABELLED
 from gatepool.config import Config, StageConfig
 from gatepool.data.dataset import Dataset, Split
-from gatepool.data.fitting import with_target_moments, with_training_words
+from gatepool.data.fitting import slot_words, with_target_moments, with_training_words
 from gatepool.data.foreign import PIPE
 from gatepool.data.streams import MAIN
 from gatepool.engine.run import Run
@@ -17,9 +17,11 @@ from gatepool.models.encoders import ENCODERS
 from gatepool.models.pretrained.hub import with_pretrained
 from gatepool.schema import CAPTION, Modality, Schema
 from gatepool.storage import locate
-from gatepool.tasks import task_class
+from gatepool.tasks import model_class, task_class
 
 log = logging.getLogger(__name__)
+
+_UNLABELLED_VALIDATION = 1000
 
 
 class StageData(NamedTuple):
@@ -35,9 +37,7 @@ def plan_run(config: Config) -> tuple[Run, list[StageData]]:
 
     takes_unlabelled = any(stage.streams.get("unlabelled") for stage in stages)
     kinds = dict.fromkeys((stage.main, own) for stage, own in zip(stages, needs, strict=True))
-    training = {
-        (main, own): datasets[main].split("train").require(own, quietly=takes_unlabelled) for main, own in kinds
-    }
+    training = {(main, own): _training(datasets[main], own, takes_unlabelled) for main, own in kinds}
     validation = {(main, own): _validation(datasets[main], own, config) for main, own in kinds}
     others = _other_streams(datasets["data"], stages)
 
@@ -51,8 +51,9 @@ def plan_run(config: Config) -> tuple[Run, list[StageData]]:
         plans.append(StageData(streams, validation[stage.main, own]))
 
     last = training[stages[-1].main, needs[-1]]
-    inputs = last if stages[-1].main == "data" else others.get(TARGET) or datasets["data"].stored("train")
+    inputs = last if stages[-1].main == "data" else _training(datasets["data"], ())
     schema = _schema(config, inputs, last, [*training.values()], any("captions" in own for own in needs))
+    schema.slots = slot_words(last) if "slots" in needs[-1] else {}
     if "labels" in needs[-1] and not schema.targets and set(schema.class_counts) <= {0, len(last)}:
         raise GatepoolError(
             f"{paths[stages[-1].main]}: every training sample has the same labels, so there is nothing to learn"
@@ -70,7 +71,16 @@ def _absolute(data: str) -> str:
     return data if data.startswith(PIPE) else str(locate(data).absolute())
 
 
+def _training(dataset: Dataset, needs: tuple[str, ...], quietly: bool = False) -> Split:
+    """A task that needs nothing of a sample is given no label, and nothing is held out of its samples."""
+    if not needs:
+        return replace(dataset.stored("train"), withholds_labels=True)
+    return dataset.split("train").require(needs, quietly=quietly)
+
+
 def _validation(dataset: Dataset, needs: tuple[str, ...], config: Config) -> Split:
+    if not needs:
+        return _training(dataset, needs).subset(config.validation_subset or _UNLABELLED_VALIDATION)
     if not len(split := dataset.split("val")):
         raise GatepoolError(f"{dataset.location}: train is one sample or one group, so none can be held out")
     return split.require(needs).subset(config.validation_subset)
@@ -84,13 +94,16 @@ def _other_streams(data: Dataset, stages: list[StageConfig]) -> dict[str, Split]
     elif UNLABELLED in wanted:
         log.warning("every training sample has a label, so there are no unlabelled ones to learn from")
     if TARGET in wanted:
-        streams[TARGET] = replace(data.stored("train"), withholds_labels=True)
+        streams[TARGET] = _training(data, ())
     return streams
 
 
 def _schema(config: Config, inputs: Split, labelled: Split, training: list[Split], captioned: bool) -> Schema:
     """The modalities are those of `inputs`, and the classes those of `labelled`."""
-    schema = labelled.schema(inputs.modalities(config.modalities, captions_apart=captioned))
+    modalities = inputs.modalities(config.modalities, captions_apart=captioned)
+    schema = labelled.schema(
+        {name: modalities[name] for name in getattr(model_class(config), "chooses", list)(modalities)}
+    )
     schema.images_are_video = config.source is not None
     named = schema.modalities | ({CAPTION: Modality(kind="text")} if captioned else {})
     for name in config.model.encoders.keys() - named.keys():

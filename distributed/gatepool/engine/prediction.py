@@ -1,12 +1,14 @@
 """`gatepool predict`. Raw files are packed first, so that they reach the model exactly as a dataset does."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 
 from gatepool.data.dataset import Dataset, Split, is_packed
 from gatepool.data.foreign import TAR_ENDINGS
@@ -16,15 +18,16 @@ from gatepool.data.sources import yt8m
 from gatepool.data.sources.item import FileItem, Item, TextItem
 from gatepool.data.writing import add_split, labels_in, plan_shards, write_shard
 from gatepool.engine.ensembles import Runs, Trained
-from gatepool.engine.kaggle import PAIRS, write_kaggle
 from gatepool.engine.runtime import chosen_kernels
 from gatepool.engine.scoring import score_split
+from gatepool.engine.submissions import PAIRS, write_submissions
 from gatepool.errors import GatepoolError, some
 from gatepool.files import read_text
-from gatepool.parallel import join_ranks, local_device, on_first_rank, watching
+from gatepool.parallel import join_ranks, local_device, on_first_rank, rank, watching
 from gatepool.schema import Classes, MediaSettings, Schema
 from gatepool.storage import Location, Stamp, locate, names_in, stamp, walk
 from gatepool.tasks.base import Scored, Task
+from gatepool.tasks.captioning import Describing
 from gatepool.workers import in_parallel
 
 # Of a folder, only the files that give a modality of the model are taken.
@@ -35,22 +38,47 @@ Input = tuple[Location, Stamp | None]
 
 
 def predict(
-    run: Runs, inputs: Sequence[str | Path] | str | Path, *, top: int = 5, kaggle: str | Path | None = None
+    run: Runs,
+    inputs: Sequence[str | Path] | str | Path,
+    *,
+    top: int = 5,
+    kaggle: str | Path | None = None,
+    coco: str | Path | None = None,
+    draw: str | Path | None = None,
+    beam: int | None = None,
+    temperature: float | None = None,
 ) -> list[dict[str, Any]]:
     """One prediction for each file, and for each sample of a shard or dataset, in order. Several runs are averaged."""
-    trained, device = Trained(run), local_device()
+    trained, device = Trained(run, beam=beam, temperature=temperature), local_device()
     top = max(top, PAIRS) if kaggle else top
     join_ranks()
     task, predictions = trained.task(device), []
-    with chosen_kernels(trained.run.config, device):
+    with chosen_kernels(trained.run.config, device), torch.random.fork_rng([device] * (device.type == "cuda")):
+        torch.manual_seed(trained.run.config.seed + rank())
         for _, names, scored in scored_inputs(
             trained, task, [inputs] if isinstance(inputs, str | Path) else inputs, top
         ):
             answers = task.predictions(scored, top)
+            if draw:
+                files = on_first_rank(partial(_draw, locate(draw), task, names, scored, len(predictions) + 1))
+                answers = [answer | {"drawing": file} for answer, file in zip(answers, files, strict=True)]
             predictions += [{"input": name, **answer} for name, answer in zip(names, answers, strict=True)]
-    if kaggle is not None:
-        on_first_rank(lambda: write_kaggle(kaggle, predictions))
+    on_first_rank(lambda: write_submissions(predictions, kaggle, coco))
     return predictions
+
+
+def _draw(folder: Location, task: Task, names: list[str], scored: Scored, first: int) -> list[str]:
+    from gatepool.engine.drawing import draw_attention  # Matplotlib is slow to import.
+
+    if not isinstance(task, Describing) or "attention" not in scored:
+        raise GatepoolError("only a captioner with attention can draw where it looked")
+    on_grid = [each.is_grid for each in task.schema.modalities.values()] == [True]
+    return [
+        draw_attention(folder, number, name, words, weights, locate(name) if on_grid and Path(name).is_file() else None)
+        for number, (name, words, weights) in enumerate(
+            zip(names, task.sentences(scored), scored["attention"], strict=True), first
+        )
+    ]
 
 
 def scored_inputs(

@@ -43,6 +43,10 @@ def _check_task(task: Task, settings: StageConfig, validation: Split) -> None:
         raise GatepoolError("this loss compares a batch's samples, so train.accumulate would not make a larger batch")
     if settings.penalty and not any(matches(name, settings.penalised) for name in names):
         log.warning("train.penalty does nothing, as train.penalised matches no parameter")
+    trained = [name for name in names if matches(name, settings.trainable)]
+    for update in settings.updates:
+        if trained and not any(matches(name, update.moves) for name in trained):
+            raise GatepoolError(f"train.updates: {some(map(repr, update.moves))} matches none of {some(trained)}")
     for pattern in settings.trainable:
         if not any(matches(name, [pattern]) for name in names):
             raise GatepoolError(f"train.trainable: {pattern!r} matches none of {some(names)}")

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ Losses = dict[str, Tensor]
 
 class Stepper:
     def __init__(self, task: Task, settings: TrainConfig, device: torch.device) -> None:
-        self._task, self._device = task, device
+        self._task, self._device, self._updates = task, device, settings.ordered_updates()
         self.graphs = device.type == "cuda" and settings.zero == 0 and _wants_graphs(task, settings)
         placeholders = {id(weight): nn.Parameter(weight.to("meta"), False) for weight in task.parameters()}
         self._weightless = deepcopy(task, placeholders)
@@ -85,13 +86,16 @@ class Stepper:
         self._engine.close()
 
     def _eagerly(self, micro_batches: list[Batch]) -> Losses:
-        losses = []
-        for batch in micro_batches:
-            losses.append(self._engine.backward(batch))
-            applied = self._engine.step(self.update.apply)
-        if not applied:
-            self.update.discard()
-        return {name: torch.stack([each[name] for each in losses]).mean() for name in losses[0]}
+        means: Losses = {}
+        for number, update in enumerate(self._updates):
+            losses = []
+            for batch in micro_batches:
+                losses.append(self._engine.backward(batch, update.losses))
+                applied = self._engine.step(partial(self.update.apply, update.moves, begins_step=not number))
+            if not applied:
+                self.update.discard()
+            means |= {name: torch.stack([each[name] for each in losses]).mean() for name in losses[0]}
+        return means
 
 
 def _wants_graphs(task: Task, settings: TrainConfig) -> bool:

@@ -135,6 +135,7 @@ class Trainer:
         task = task_with(weights, self.schema, self.config, self.device, self.progress.stage)
         if weights is None:
             task.load_state_dict(tensors_from_first_rank(partial(starting_weights, task), self.device), strict=False)
+        task.prepare(self.training.split)
         count = sum(weight.numel() for weight in task.parameters())
         del weights
         stepper = Stepper(task, settings, self.device)

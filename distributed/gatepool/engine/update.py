@@ -24,7 +24,7 @@ class Update:
     """All that changes between steps is a tensor on the device, so the host never waits and a graph can replay it."""
 
     def __init__(self, pieces: list[Piece], settings: TrainConfig, device: torch.device) -> None:
-        self._pieces, self._clip = pieces, settings.clip
+        self._pieces, self._clip, self._betas = pieces, settings.clip, (settings.momentum, AdamStep.betas[1])
         self._states = [
             AdamState(
                 piece.master,
@@ -37,6 +37,7 @@ class Update:
             for piece in pieces
         ]
         self._rate_shares = [settings.pretrained_lr if ".pretrained." in piece.name else 1 for piece in pieces]
+        self._moved: dict[tuple[str, ...], list[int]] = {}
         self.own_weights = sum(piece.master.numel() for piece in pieces)
         self._replicas = torch.tensor([piece.replicas for piece in pieces], device=device)
         self._count = torch.zeros((), device=device)
@@ -47,18 +48,30 @@ class Update:
         """Steps skipped in all, and in a row."""
 
     @torch.no_grad()
-    def apply(self) -> None:
-        gradients = [piece.take_gradient() for piece in self._pieces]
-        squares = torch.stack(list(map(square_norm, self._states, gradients)))
-        norms = sum_over_ranks(squares / self._replicas).sqrt()
+    def apply(self, moves: list[str], *, begins_step: bool = True) -> None:
+        """Move the pieces that match, and drop the others' gradients."""
+        every_gradient = [piece.take_gradient() for piece in self._pieces]
+        if (key := tuple(moves)) not in self._moved:
+            self._moved[key] = [number for number, piece in enumerate(self._pieces) if matches(piece.name, moves)]
+        moved = self._moved[key]
+        states, gradients = [self._states[n] for n in moved], [every_gradient[n] for n in moved]
+        squares = torch.stack(list(map(square_norm, states, gradients)))
+        replicas = (
+            self._replicas if len(moved) == len(self._pieces) else torch.stack([self._replicas[n] for n in moved])
+        )
+        norms = sum_over_ranks(squares / replicas).sqrt()
         scales = self._clip / norms.clamp(min=self._clip) if self._clip else torch.ones_like(norms)
 
         skip = ~norms.isfinite().all() | self.paused
         self._count_skip(skip)
-        self._count += ~skip
-        steps = {share: AdamStep(self.learning_rate * share, self._count, skip) for share in set(self._rate_shares)}
-        for state, gradient, scale, share in zip(self._states, gradients, scales, self._rate_shares, strict=True):
-            adam_update(state, gradient, scale, steps[share])
+        if begins_step:
+            self._count += ~skip
+        count = self._count.clamp(min=1)
+        steps = {
+            share: AdamStep(self.learning_rate * share, count, skip, self._betas) for share in set(self._rate_shares)
+        }
+        for number, state, gradient, scale in zip(moved, states, gradients, scales, strict=True):
+            adam_update(state, gradient, scale, steps[self._rate_shares[number]])
 
     def discard(self) -> None:
         """Skip a step that DeepSpeed has refused."""

@@ -58,7 +58,7 @@ class Engine:
     def __init__(self, module: nn.Module, settings: TrainConfig, bf16: bool) -> None:
         trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         shapes = {name: weight.shape for name, weight in trained.items()}
-        self._stage, self._module, self._minimised = settings.zero, module, settings.losses
+        self._stage, self._module = settings.zero, module
         self._optimiser = _Delegate(trained.values(), {"lr": settings.lr})
 
         deepspeed.utils.logger.setLevel(logging.ERROR)
@@ -74,10 +74,10 @@ class Engine:
             ZeroPiece(name, shapes[name], replicas, *self._locate(weight)) for name, weight in trained.items()
         ]
 
-    def backward(self, batch: Any) -> dict[str, Tensor]:
+    def backward(self, batch: Any, minimised: list[str]) -> dict[str, Tensor]:
         """Run one micro-batch forward and back, and return its losses."""
         losses: dict[str, Tensor] = self._engine(batch)
-        if not (chosen := {name: loss for name, loss in losses.items() if matches(name, self._minimised)}):
+        if not (chosen := {name: loss for name, loss in losses.items() if matches(name, minimised)}):
             raise GatepoolError(f"train.losses matches none of {some(losses, 9)}")
         self._engine.backward(sum(chosen.values()))
         return {name: loss.detach() for name, loss in chosen.items()}

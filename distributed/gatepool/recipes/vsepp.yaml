@@ -1,8 +1,8 @@
 # VSE++: one vector for an item and one for a caption, trained on the hardest negatives
-model: {name: vsepp, width: 512, pooled_dropout: 0.3, word_dropout: 0.3}
-train: {epochs: 8, batch: 128, lr: 1e-3, clip: 2, warmup: 0.03}
+model: {name: vsepp, width: 512, pooled_dropout: 0.2, word_dropout: 0.3}
+train: {epochs: 12, batch: 128, lr: 2e-3, clip: 2, warmup: 0.03}
 stages:
-  - {task: summed-retrieval, epochs: 2, schedule: constant}
+  - {task: summed-retrieval, epochs: 1, schedule: constant}
   - {}
 tune:
   space:

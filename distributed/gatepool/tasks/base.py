@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from gatepool.batch import Batch
 from gatepool.config import Config
+from gatepool.data.dataset import Split
 from gatepool.schema import Schema
 
 Scored = dict[str, Tensor]
@@ -20,7 +21,7 @@ class Task(nn.Module, ABC):
     costly_metrics: ClassVar[tuple[str, ...]] = ()
     """The same, of what it adds when it is thorough."""
     needs: ClassVar[tuple[str, ...]] = ("labels",)
-    """What a sample must have: "labels", "captions" or both."""
+    """What a sample must have: some of "labels", "captions" and "slots"."""
     couples_samples: ClassVar[bool] = False
     """Whether a sample's loss depends on the rest of the global batch."""
     counts_nan_as_wrong: ClassVar[bool] = False
@@ -32,6 +33,9 @@ class Task(nn.Module, ABC):
         super().__init__()
         self.model, self.schema = model, schema
         self.register_buffer("epoch", torch.zeros(()), persistent=False)
+
+    def prepare(self, training: Split) -> None:
+        """Called on every rank before a stage trains, or continues."""
 
     @abstractmethod
     def forward(self, batch: Batch) -> dict[str, Tensor]:

@@ -40,7 +40,7 @@ class CaptionReader(TextReader):
 
     @property
     def draws(self) -> int:
-        return self.config.text.captions
+        return min(self.longest, self.config.text.captions)
 
     def _chosen(self, texts: list[list[str]], draws: Draws | None) -> list[str]:
         if draws is not None:

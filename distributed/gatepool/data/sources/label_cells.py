@@ -1,5 +1,6 @@
 """The cells of a table's label columns to each row's labels."""
 
+import json
 import re
 
 from gatepool.data.classes import clean_label, label_number
@@ -22,14 +23,26 @@ def row_labels(
         return [[column for column in columns if _FLAGS[row[column].lower()]] for row in rows.values()]
     if separator is None:
         _refuse_lists(table, cells)
-    # `tag1` and `tag2` draw on one list of classes, but verb 1 is not noun 1.
-    separate = len({column.rstrip("0123456789") for column in columns}) > 1
+    separate = _are_separate(columns)
 
     def named(column: str, label: str) -> str:
         return f"{column}={label}" if separate and (label.lower() in _FLAGS or label[0].isdigit()) else label
 
     found = [[named(c, label) for c in columns for label in _split(row[c], separator)] for row in rows.values()]
     return [list(dict.fromkeys(labels)) if labels or separator else None for labels in found]
+
+
+def row_slots(table: Location, rows: dict[int, Row], columns: list[str]) -> list[list[str]]:
+    """Where the columns are the parts of a sentence, each row's cells as JSON. Labels would not say whose is whose."""
+    if not _are_separate(columns) or _are_flags(table, rows, columns):
+        return [[] for _ in rows]
+    cells = ({column: clean_label(row[column]) for column in columns} for row in rows.values())
+    return [[json.dumps(own, ensure_ascii=False)] * any(own.values()) for own in cells]
+
+
+def _are_separate(columns: list[str]) -> bool:
+    """`tag1` and `tag2` draw on one list of classes, but verb 1 is not noun 1."""
+    return len({column.rstrip("0123456789") for column in columns}) > 1
 
 
 def _are_flags(table: Location, rows: dict[int, Row], columns: list[str]) -> bool:

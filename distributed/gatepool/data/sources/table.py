@@ -13,10 +13,10 @@ from gatepool.data.media.formats import reading
 from gatepool.data.sources.columns import Columns
 from gatepool.data.sources.delimited import read_rows
 from gatepool.data.sources.item import FileItem, TextItem
-from gatepool.data.sources.label_cells import Row, row_labels
+from gatepool.data.sources.label_cells import Row, row_labels, row_slots
 from gatepool.data.splits import split_name
 from gatepool.errors import GatepoolError, some, unknown
-from gatepool.schema import CAPTION
+from gatepool.schema import CAPTION, SLOTS
 from gatepool.storage import Location, Stamp, is_web, locate, stamps
 
 log = logging.getLogger(__name__)
@@ -39,11 +39,12 @@ def read_table(table: Location, split: str | None, named: Columns) -> dict[str, 
     if split and all(row.get("split") for row in rows.values()):
         raise GatepoolError(f"{table} has a split column, so leave out --split")
     labels = row_labels(table, rows, [] if targets else columns, named.separator)
+    slots = row_slots(table, rows, [] if targets else columns)
     _refuse_segments(table, rows, [name for name in header if _TIME_COLUMN.fullmatch(name) and name not in columns])
 
     found: dict[Location, tuple[str, FileItem]] = {}
     files, missing = _find(table.parent, {_key(row["path"]) for row in rows.values()}), []
-    for (line, row), own_labels in zip(rows.items(), labels, strict=True):
+    for (line, row), own_labels, own_slots in zip(rows.items(), labels, slots, strict=True):
         own_texts = {name: [row[column] for column in own if row[column]] for name, own in texts.items()}
         needs_file = not any(own for name, own in own_texts.items() if name != CAPTION)
         for column in ["path"] * needs_file + ["split"] * ("split" in header and not split):
@@ -55,7 +56,9 @@ def read_table(table: Location, split: str | None, named: Columns) -> dict[str, 
             continue
         row_split = split_name(row.get("split") or split or "train")
         kind, file = (FileItem, files[key]) if row["path"] else (TextItem, (table.with_name(key), Stamp(0, "")))
-        item = kind(*file, unicodedata.normalize("NFC", key), own_labels, row.get("group"), texts=own_texts)
+        item = kind(
+            *file, unicodedata.normalize("NFC", key), own_labels, row.get("group"), texts=own_texts | {SLOTS: own_slots}
+        )
         if targets:
             with reading(f"{table}, line {line}"):
                 item.set_targets([row[column] for column in columns])

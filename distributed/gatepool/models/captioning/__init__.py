@@ -1,0 +1,1 @@
+"""Models that describe an image or a video in a sentence."""

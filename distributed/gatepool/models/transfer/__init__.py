@@ -1,0 +1,1 @@
+"""Classifiers for video that learn their classes from images."""
