@@ -84,8 +84,8 @@ def train(recipe, domains, out, steps, data="videos", model=(), **changes):
 
 def test_higan_and_jan_beat_the_source_alone(domains, tmp_path):
     scores = {}
-    for recipe, steps in {"source-only": [150], "jan": [150], "higan": [150, 200, 200, 10]}.items():
-        train(recipe, domains, tmp_path / recipe, steps)
+    for recipe, steps in {"source-only": [150], "jan": [150], "higan": [150, 300, 300, 10]}.items():
+        train(recipe, domains, tmp_path / recipe, steps, model={"hidden": 128})
         scores[recipe] = gatepool.evaluate(tmp_path / recipe, split="test")["top1"]
     assert min(scores["jan"], scores["higan"]) > scores["source-only"] + 0.2, scores
 
