@@ -52,7 +52,7 @@ def predict(
     trained, device = Trained(run, beam=beam, temperature=temperature), local_device()
     top = max(top, PAIRS) if kaggle else top
     join_ranks()
-    task, predictions = trained.task(device), []
+    task, predictions = trained.task(device), list[dict[str, Any]]()
     with chosen_kernels(trained.run.config, device), torch.random.fork_rng([device] * (device.type == "cuda")):
         torch.manual_seed(trained.run.config.seed + rank())
         for _, names, scored in scored_inputs(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from gatepool.parallel import gather_objects, max_over_ranks, sum_over_ranks
@@ -23,14 +24,14 @@ def retrieval_metrics(scores: Tensor, owners: Tensor) -> dict[str, float]:
 
 
 def _metrics(scores: Tensor, owners: Tensor) -> dict[str, float]:
-    recalls, places = {}, {}
+    recalls, places = dict[str, float](), dict[str, float]()
     for direction, ranks in zip(("i2t", "t2i"), _ranks(scores, owners), strict=True):
         recalls |= {f"{direction}_r{depth}": 100 * float(np.mean(ranks < depth)) for depth in (1, 5, 10)}
         places |= {f"{direction}_medr": float(np.median(ranks) // 1 + 1), f"{direction}_meanr": float(ranks.mean() + 1)}
     return {"rsum": sum(recalls.values()), **recalls, **places}
 
 
-def _ranks(scores: Tensor, owners: Tensor) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[type-arg,unused-ignore]
+def _ranks(scores: Tensor, owners: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """How many wrong answers are not below the right one, so that a tie or a NaN counts against the model."""
     items = torch.arange(scores.shape[1], device=scores.device)
     right = scores.gather(1, owners[:, None]).nan_to_num(-torch.inf, torch.inf, -torch.inf)

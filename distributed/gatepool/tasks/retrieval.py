@@ -51,7 +51,7 @@ class Retrieval(Task):
 
     def score(self, batch: Batch, top: int | None) -> Scored:
         """The encoded items. Pairs are scored once all are known."""
-        scored = {}
+        scored: Scored = {}
         for name, matcher in self.matchers.items():
             items = matcher.items(batch.inputs)
             scored |= {f"{name}/values": items.dense(), f"{name}/lengths": items.lengths}

@@ -17,7 +17,8 @@ def _hashed(hashes: Array, numbers: Array) -> Array:
     """Two rounds of SplitMix64's mixing."""
     mixed: Array = (hashes + numbers.astype(np.uint64) + 1) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> 29)) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> 32)
+    mixed ^= mixed >> 32
+    return mixed
 
 
 def _looked_up(keys: Array, values: Array, wanted: Array, default: float) -> Array:

@@ -71,7 +71,7 @@ def _mapped(path: Location) -> NDArray[Any]:
     if not isinstance(path, Path):
         raise GatepoolError(f"{path} is mapped into memory, so it must be on a mounted file system")
     with reading(path):
-        return np.lib.format.open_memmap(path, "r")  # type: ignore[no-any-return,no-untyped-call,unused-ignore]
+        return np.lib.format.open_memmap(path, "r")
 
 
 def _row_stamp(path: Location) -> Stamp:
