@@ -70,9 +70,10 @@ class Extractor(BaseModel):
         config = self.source.pretrained.config if self.source.pretrained else {}
         return "num_attention_heads" in config.get("vision_config", config)
 
-    def agrees_with(self, other: "Extractor") -> bool:
-        """Whether their features lie in the same space."""
-        return (self.checksum, self.projection) == (other.checksum, other.projection)
+    def agrees_with(self, other: "Extractor", *, any_view: bool) -> bool:
+        """Whether their features lie in the same space, and unless `any_view`, see pictures alike."""
+        same_view = (self.source.size, self.source.grid) == (other.source.size, other.source.grid)
+        return (self.checksum, self.projection) == (other.checksum, other.projection) and (any_view or same_view)
 
 
 class Classes(BaseModel):

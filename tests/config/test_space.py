@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from gatepool import GatepoolError
 from gatepool.config import load_config, parse_overrides, recipes
+from gatepool.config.loading import read_recipe
 from gatepool.config.space import Domain, domains, grid_points, load_search, own_params, planned_trials, with_params
 
 
@@ -13,7 +14,8 @@ def search(*words, recipe="gated-netvlad"):
 
 @pytest.mark.parametrize("recipe", recipes())
 def test_every_recipe_has_a_space(recipe):
-    assert "train.lr" in domains(search(recipe=recipe))
+    takes_source = any("main" in stage for stage in read_recipe(recipe).get("stages", ()))
+    assert "train.lr" in domains(search(*["source=s"] * takes_source, recipe=recipe))
 
 
 def test_own_ranges_replace_the_recipes_and_a_plain_value_leaves_it():

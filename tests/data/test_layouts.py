@@ -136,3 +136,25 @@ def test_msvd_keeps_the_english_rows_of_the_clips_that_exist(tmp_path):
 def test_other_json_is_named(content, message, tmp_path):
     with pytest.raises(GatepoolError, match=message):
         gatepool.pack(write(tmp_path / "x.json", content), tmp_path / "data")
+
+
+def coco(folder, names, year=2017):
+    images = [{"id": number, "file_name": name} for number, name in enumerate(names)]
+    captions = [{"image_id": number, "caption": name} for number, name in enumerate(names)]
+    return write(folder / f"annotations/captions_train{year}.json", {"images": images, "annotations": captions})
+
+
+def test_a_namesake_never_stands_in_for_a_missing_picture(tmp_path):
+    for name in ("a/0.jpg", "b/0.jpg", "a/2.jpg", "a/x.png", "b/9.jpg"):
+        write(tmp_path / "c" / name, image_bytes("red"))
+    file = coco(tmp_path / "c", ["a/0.jpg", "b/0.jpg", "a/gone.jpg", "a/x.jpg", "a/9.jpg"])
+    assert packed(file, tmp_path / "out", skip_bad=True) == {"train": {"a/0.jpg": ["a/0.jpg"], "b/0.jpg": ["b/0.jpg"]}}
+    coco(tmp_path / "c", ["a/0.jpg"], 2014)
+    with pytest.raises(GatepoolError, match="files of one year"):
+        gatepool.pack(tmp_path / "c", tmp_path / "both")
+
+
+def test_other_json_beside_class_folders_is_no_layout(tmp_path):
+    for name in ("cat/a.jpg", "dog/b.jpg", "dataset_info.json"):
+        write(tmp_path / "c" / name, image_bytes("red") if name.endswith("jpg") else "{}")
+    assert packed(tmp_path / "c", tmp_path / "out") == {"train": {"cat/a.jpg": ["cat"], "dog/b.jpg": ["dog"]}}

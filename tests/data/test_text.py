@@ -1,4 +1,6 @@
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -62,3 +64,19 @@ def test_neither_captions_nor_stray_text_reach_a_classifier_unasked(tmp_path):
     assert list(split.modalities(None)) == ["x"]
     assert set(split.available()) == {"caption", "x"}
     assert list(split.modalities(["x", "caption"])) == ["caption", "x"]
+
+
+def test_text_alone_and_hugging_faces_parquet(tmp_path):
+    (tmp_path / "t.csv").write_text("Text;label\nGood, really;1\n")
+    gatepool.pack(tmp_path / "t.csv", tmp_path / "table")
+    assert texts(tmp_path / "table", "text") == {"t, line 2": ["Good, really"]}
+
+    row = {
+        "image": {"bytes": image_bytes("red"), "path": "a.jpg"},
+        "Captions": ["A", "B"],
+        "My Note": "https://a.org/a.jpg",
+    }
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "t.parquet")
+    gatepool.pack(tmp_path / "t.parquet", tmp_path / "parquet", text="My Note")
+    assert texts(tmp_path / "parquet") == {"train-0": ["A", "B"]}
+    assert list(Dataset(tmp_path / "parquet").stored("train").modalities(None)) == ["image", "my_note"]

@@ -58,6 +58,9 @@ def test_it_learns_and_is_scored_as_it_was_validated(recipe, data, pretrained, t
 def test_vilbert_is_fine_tuned_to_classify(data, pretrained, tmp_path):
     assert train("vilbert-classifier", data, tmp_path, pretrained, [5, 40])["top1"] == 1
     assert gatepool.predict(tmp_path, data)[-1]["labels"][0]["label"] == "blue"
+    np.save(tmp_path / "item.npy", regions(THINGS[0], 0))
+    with pytest.raises(GatepoolError, match="has no caption"):
+        gatepool.predict(tmp_path, tmp_path / "item.npy")
 
 
 def train_resume_and_score(data, out, pretrained, sittings):
@@ -94,6 +97,9 @@ def test_queries_embeddings_and_ensembles(data, pretrained, tmp_path, capsys):
     assert by_text["input"].startswith("green flat up")
     assert all(word in by_item["caption"] for word in thing)
     assert gatepool.search(run, lines, item)[0]["matches"][0]["caption"] == "up, flat green"
+    assert gatepool.search(run, item, [item, item], top=3)[1]["matches"] == [
+        {"input": str(item), "score": pytest.approx(1)}
+    ]
     assert np.linalg.norm(gatepool.predict(run, item)[0]["embedding"]) == pytest.approx(1)
     with pytest.raises(GatepoolError, match="no such file"):
         gatepool.search(run, data, "lost.jpg")

@@ -8,6 +8,7 @@ import gatepool
 from benchmarks.shift import samples
 from gatepool import GatepoolError
 from gatepool.batch import Frames
+from gatepool.engine.run import Run
 from gatepool.models.transfer.discrepancies import coral, joint_mmd
 from tests.models.support import stored, task_for
 from tests.support import assert_same_run, last_checkpoint, logged, on_ranks, stopping_after
@@ -15,7 +16,8 @@ from tests.support import assert_same_run, last_checkpoint, logged, on_ranks, st
 
 def test_coral_is_the_distance_between_covariances():
     real, generated = torch.randn(2, 7, 11, dtype=torch.float64)
-    torch.testing.assert_close(coral(real, generated), (real.T.cov() - generated.T.cov()).square().sum() / (4 * 11**2))
+    expected = (real[1:].T.cov() - generated[1:].T.cov()).square().sum() / (4 * 11**2)
+    torch.testing.assert_close(coral(real, generated, (torch.arange(7) > 0).double()), expected)
 
 
 def test_the_joint_mmd_multiplies_its_two_kernels():
@@ -59,7 +61,7 @@ def test_a_video_is_the_mean_of_its_clips_and_an_image_has_none():
 def domains(tmp_path_factory):
     folder, videos = tmp_path_factory.mktemp("domains"), list(samples("video", {"train": 80, "val": 8, "test": 40}, 1))
     gatepool.pack(samples("image", {"train": 120}), folder / "images", workers=1)
-    gatepool.pack(videos, folder / "videos", workers=1)
+    gatepool.pack(videos, folder / "videos", fps=12, workers=1)
     labels = np.random.default_rng(0).permutation([each["label"] for each in videos])
     gatepool.pack(
         [each | {"label": label} for each, label in zip(videos, labels, strict=True)], folder / "shuffled", workers=1
@@ -96,6 +98,7 @@ def test_shuffled_video_labels_change_nothing_and_any_stage_resumes(domains, tmp
         with pytest.raises(gatepool.Stopped), stopping_after(steps):
             train("higan", domains, tmp_path / "shuffled", [4] * 4, "shuffled")
     train("higan", domains, tmp_path / "shuffled", [4] * 4, "shuffled")
+    assert Run.open(tmp_path / "true").data_schema.media.fps == 12
     assert_same_run(tmp_path / "true", tmp_path / "shuffled")
     assert gatepool.predict(tmp_path / "true", domains / "videos") == gatepool.predict(
         tmp_path / "shuffled", domains / "videos"
@@ -141,5 +144,7 @@ def test_unlabelled_videos_may_bring_their_own_clip_features(domains, tmp_path):
 def test_the_source_must_be_given_and_used(domains, tmp_path):
     with pytest.raises(GatepoolError, match="add source="):
         gatepool.train("higan", data=domains / "videos", out=tmp_path)
+    with pytest.raises(GatepoolError, match="several frames"):
+        gatepool.train("higan", data=domains / "images", source=domains / "images", out=tmp_path)
     with pytest.raises(GatepoolError, match="no stage of this recipe"):
         gatepool.train("gated-netvlad", data=domains / "videos", source=domains / "images", out=tmp_path)

@@ -62,6 +62,9 @@ def test_a_model_of_the_wrong_kind_or_with_missing_weights_is_refused(pretrained
         with_pretrained(Modality(kind="sound"), str(pretrained / "resnet"), None)
     with pytest.raises(GatepoolError, match="cannot load the pretrained encoder"):
         with_pretrained(Modality(kind="sound"), str(tmp_path), None)
+    mute = shutil.copytree(pretrained / "bert", tmp_path / "mute", ignore=shutil.ignore_patterns("vocab.txt"))
+    with pytest.raises(GatepoolError, match="has no tokeniser"):
+        with_pretrained(Modality(kind="text"), str(mute), None)
     folder = shutil.copytree(pretrained / "dinov2", tmp_path / "cut")
     weights = load_file(folder / "model.safetensors")
     del weights["layernorm.bias"]

@@ -90,17 +90,17 @@ class Split:
         return found
 
     def modalities(self, chosen: Sequence[str] | None, *, captions_apart: bool = False) -> dict[str, Modality]:
-        """A model's inputs. Captions may give a label away, so they are one only if they are chosen, or alone."""
+        """A model's inputs. Captions may give a label away, so they are one only if they are chosen."""
         available = self.available()
         for name in set(chosen or ()) - available.keys():
             raise unknown("modality", name, available)
         names = set(chosen or available)
-        if captions_apart or (not chosen and names > {CAPTION}):
-            if CAPTION in names and not captions_apart:
+        if captions_apart or not chosen:
+            if names > {CAPTION} and not captions_apart:
                 log.info("the captions are no input unless you add modalities=%s", ",".join(sorted(names)))
             names.discard(CAPTION)
         if not names:
-            raise GatepoolError(f"the split {self.name!r} has nothing that its captions could describe")
+            raise GatepoolError(f"the split {self.name!r} has only captions; to classify those, add modalities=caption")
         return {name: available[name] for name in sorted(names)}
 
     def schema(self, modalities: dict[str, Modality]) -> Schema:

@@ -73,15 +73,16 @@ class Loader:
         """For each of the model's modalities, its name in the data and how it is to be read."""
         stored = split.manifest.modalities
         targets = Modality(kind="features", width=len(schema.targets), dtype="float32")
+        if schema.captions and stored.get(CAPTION, schema.captions).kind != "text":
+            raise GatepoolError("this model needs its captions as text: leave them out of extract")
         matched = {}
         for name, expected in (schema.modalities | ({TARGETS: targets} if schema.targets else {})).items():
             found = stored.get(stored_name := schema.name_among(name, stored), expected)
             if found.kind != expected.kind or (found.kind == "features" and found.width != expected.width):
                 raise GatepoolError(f"the model's {name!r} is {describe(expected)}, the data's {describe(found)}")
-            if found.extractor and expected.extractor and not found.extractor.agrees_with(expected.extractor):
-                raise GatepoolError(
-                    f"the model's {name!r} and the data's come from other encoders or another fit of pca or quantise"
-                )
+            theirs, ours = found.extractor, expected.extractor
+            if theirs and ours and not theirs.agrees_with(ours, any_view=stored_name != name):
+                raise GatepoolError(f"the model's {name!r} and the data's come from other encoders, settings or fits")
             if stored_name != name and found.is_grid and found.extractor and found.extractor.has_class_token:
                 raise GatepoolError(
                     "a video's frames are class tokens, but the images are grids: extract them with grid=1"

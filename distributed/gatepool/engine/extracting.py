@@ -6,9 +6,11 @@ from contextlib import closing
 import torch
 
 from gatepool.config import InputConfig
+from gatepool.config.tree import TextInput
 from gatepool.data.dataset import Split
 from gatepool.data.index import Integers
 from gatepool.data.loader import Loader, Read
+from gatepool.data.readers.text import TextReader
 from gatepool.models.pretrained.extractor import FrozenEncoder
 from gatepool.schema import Schema
 
@@ -25,10 +27,13 @@ class ExtractingLoader(Loader):
         encoders: dict[str, FrozenEncoder],
     ) -> None:
         raw = {name: encoder.extractor.source for name, encoder in encoders.items()}
-        if any(source.kind == "text" for source in raw.values()):  # Only the encoder's own limit cuts these.
-            config = config.model_copy(update={"text": config.text.model_copy(update={"tokens": _MOST_TOKENS})})
-        super().__init__(split, schema.model_copy(update={"modalities": schema.modalities | raw}), config, device)
         self._encoders = encoders
+        super().__init__(split, schema.model_copy(update={"modalities": schema.modalities | raw}), config, device)
+        for name, source in raw.items():
+            if source.kind == "text":  # Its features were not cut at the run's `input.text.tokens`.
+                self._readers[name] = TextReader(
+                    split, name, source, InputConfig(text=TextInput(tokens=_MOST_TOKENS)), device
+                )
 
     def whole(self, batches: Iterable[Integers]) -> Generator[Read, None, None]:
         with closing(super().whole(batches)) as reads:

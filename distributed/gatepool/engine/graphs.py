@@ -4,13 +4,18 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _WARM_UP_CALLS = 3
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
+
+
+def is_capturable(model: nn.Module) -> bool:
+    """A part says `capturable = False` if it reads from the device, or if its shapes change."""
+    return all(getattr(module, "capturable", True) for module in model.modules())
 
 
 class Replayed(Generic[Input, Output]):

@@ -104,7 +104,7 @@ def _schema(config: Config, inputs: Split, labelled: Split, training: list[Split
     schema = labelled.schema(
         {name: modalities[name] for name in getattr(model_class(config), "chooses", list)(modalities)}
     )
-    schema.images_are_video = config.source is not None
+    schema.media, schema.images_are_video = inputs.manifest.media, config.source is not None
     named = schema.modalities | ({CAPTION: Modality(kind="text")} if captioned else {})
     for name in config.model.encoders.keys() - named.keys():
         raise unknown("modality in model.encoders", name, named)

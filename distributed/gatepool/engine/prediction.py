@@ -1,6 +1,7 @@
 """`gatepool predict`. Raw files are packed first, so that they reach the model exactly as a dataset does."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -32,6 +33,9 @@ from gatepool.workers import in_parallel
 
 # Of a folder, only the files that give a modality of the model are taken.
 _SOURCES = {"video": VIDEO_SUFFIXES, "audio": VIDEO_SUFFIXES | AUDIO_SUFFIXES, "image": IMAGE_SUFFIXES}
+
+_BATCHES_AT_ONCE = 64
+"""A collection is scored in parts, since all its regions may not fit in memory."""
 
 Input = tuple[Location, Stamp | None]
 """A raw file, or with None a tar or dataset."""
@@ -93,11 +97,18 @@ def scored_inputs(
         lengths = sum(split.index.locations(name).lengths for name in stored_names)
         if len(empty := np.flatnonzero(lengths == 0)):
             raise GatepoolError(f"{names[empty[0]]} has none of what the model takes: {some(schema.modalities)}")
-        with watching(config.stall_seconds):
-            _, scored, faults = score_split(task, trained.loader(split, local_device()), config.eval_batch, top)
-        if faults:
-            raise GatepoolError(some(faults))
-        yield split, names, scored
+        if task.predicts_from_captions and len(bare := np.flatnonzero(~split.index.captioned)):
+            raise GatepoolError(
+                f"{names[bare[0]]} has no caption, which this model reads: pack a table with --captions"
+            )
+        at_once = _BATCHES_AT_ONCE * config.eval_batch
+        for start in range(0, len(split), at_once):
+            part = replace(split, rows=split.rows[start : start + at_once])
+            with watching(config.stall_seconds):
+                _, scored, faults = score_split(task, trained.loader(part, local_device()), config.eval_batch, top)
+            if faults:
+                raise GatepoolError(some(faults))
+            yield part, names[start : start + at_once], scored
 
 
 def _expand(path: Location, schema: Schema) -> list[Input]:

@@ -9,6 +9,7 @@ from gatepool.config import Config, StageConfig
 from gatepool.data.dataset import Split
 from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import Checkpoints
+from gatepool.engine.graphs import is_capturable
 from gatepool.engine.planning import StageData, plan_run
 from gatepool.engine.run import Run, refuse_foreign_files
 from gatepool.engine.scoring import task_with
@@ -30,7 +31,9 @@ def check_run(run: Run, stages: list[StageData], ranks: int, device: torch.devic
             Loader.check(split, schema)
         if settings.graphs and (device.type == "cpu" or settings.zero):
             raise GatepoolError("train.graphs=true needs a GPU and train.zero=0")
-        _check_task(task_class(config, settings, bool(schema.targets))(model, schema, config), settings, validation)
+        task = task_class(config, settings, bool(schema.targets))(model, schema, config)
+        task.check(schema, streams)
+        _check_task(task, settings, validation)
 
 
 def _check_task(task: Task, settings: StageConfig, validation: Split) -> None:
@@ -39,6 +42,8 @@ def _check_task(task: Task, settings: StageConfig, validation: Split) -> None:
         raise unknown("train.metric", str(settings.metric), (*task.metrics, *task.costly_metrics))
     if settings.metric in task.costly_metrics and task.depth(len(validation)) is None:
         raise GatepoolError(f"train.metric={settings.metric} needs every score at once: set validation_subset")
+    if settings.graphs and not is_capturable(task):
+        raise GatepoolError("this model's step waits for the device, so it cannot take train.graphs=true")
     if settings.accumulate > 1 and task.couples_samples:
         raise GatepoolError("this loss compares a batch's samples, so train.accumulate would not make a larger batch")
     if settings.penalty and not any(matches(name, settings.penalised) for name in names):

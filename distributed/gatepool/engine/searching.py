@@ -31,8 +31,8 @@ def search(run: Runs, collection: Paths, queries: Paths, *, top: int = 5) -> lis
     """
     collection, queries = ([each] if isinstance(each, str | Path) else list(each) for each in (collection, queries))
     trained, device = Trained(run), local_device()
-    files = [query for query in queries if _is_file(query)]
-    texts = [str(query) for query in queries if query not in files]
+    files = [query for query in dict.fromkeys(queries) if _is_file(query)]
+    texts = [str(query) for query in dict.fromkeys(queries) if query not in files]
     if not all(map(str.strip, texts)):
         raise GatepoolError("a query is empty")
     join_ranks()
@@ -50,11 +50,11 @@ def search(run: Runs, collection: Paths, queries: Paths, *, top: int = 5) -> lis
         for split, names, scored in scored_inputs(
             trained, task, [each for each in collection if each not in lists], top
         ):
-            items = [{"input": name} for name in names]
+            items, embeddings = [{"input": name} for name in names], task.embeddings(scored)
             for text, scores in zip(texts, _scores(task, scored, texts), strict=True):
                 found[text] += _best(items, scores, top)
             for file, own in asked.items():
-                found[file] += _best(items, task.embeddings(scored) @ task.embeddings(own)[0], top)
+                found[file] += _best(items, embeddings @ task.embeddings(own)[0], top)
             stored = split.index.texts(CAPTION, split.rows) if files else []
             captions += [(name, text) for name, own_texts in zip(names, stored, strict=False) for text in own_texts]
         for file, own in asked.items() if captions else ():

@@ -13,7 +13,7 @@ from gatepool.config import TrainConfig
 from gatepool.config.tree import uses_bf16
 from gatepool.data.streams import Streams
 from gatepool.engine.checkpoint import Tensors
-from gatepool.engine.graphs import Replayed
+from gatepool.engine.graphs import Replayed, is_capturable
 from gatepool.engine.update import Update, matches
 from gatepool.engine.wide import widen_linears
 from gatepool.engine.zero import Engine
@@ -36,7 +36,8 @@ class Stepper:
 
         self.size, self._accumulate = settings.rank_batch(world_size()), settings.accumulate
         self.bf16 = uses_bf16(settings.precision, device.type)
-        synchronised = self.size < _FEWEST_FOR_LOCAL_NORM if settings.sync_norm is None else settings.sync_norm
+        by_default = self.size < _FEWEST_FOR_LOCAL_NORM or task.couples_samples
+        synchronised = by_default if settings.sync_norm is None else settings.sync_norm
         _set_modes(task, settings.trainable, synchronised and world_size() > 1)
         dtype = torch.bfloat16 if self.bf16 else torch.float32
         self.wide = widen_linears(task, settings.wide, self.size, dtype) if settings.wide else []
@@ -101,7 +102,7 @@ class Stepper:
 def _wants_graphs(task: Task, settings: TrainConfig) -> bool:
     """By default only where the step is known to be capturable: built-in parts, on one rank."""
     built_in = all(type(module).__module__.startswith(("gatepool.", "torch.nn.")) for module in task.modules())
-    capturable = built_in and all(getattr(module, "capturable", True) for module in task.modules())
+    capturable = built_in and is_capturable(task)
     return capturable and world_size() == 1 if settings.graphs is None else settings.graphs
 
 
@@ -114,3 +115,5 @@ def _set_modes(task: Task, trainable: list[str], synchronised: bool) -> None:
         weights = list(module.parameters())
         if weights and not any(weight.requires_grad for weight in weights):
             module.eval()  # A frozen part also keeps its running statistics.
+        if isinstance(module, nn.RNNBase) and not module.dropout:
+            module.train()  # Or cuDNN would pass no gradient through it.

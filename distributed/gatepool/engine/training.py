@@ -86,7 +86,8 @@ def _announce(run: Run, progress: Progress, changes: list[str]) -> None:
         log.info("continuing %s from step %d%s", out, progress.step, f", with {some(changes, 9)}" * bool(changes))
         return
     limit = "patience" if last.stopped_early(progress) else "steps" if last.settings.steps else "epochs"
-    advice = f"raise train.{limit} to go on, or choose a new out="
+    place = f"stages.{len(run.config.stages) - 1}" if any(limit in each for each in run.config.stages[-1:]) else "train"
+    advice = f"raise {place}.{limit} to go on, or choose a new out="
     if changes:
         raise GatepoolError(f"{out} has finished, so {some(changes)} would do nothing: {advice}")
     log.info("%s has finished: %s", out, advice)

@@ -29,7 +29,7 @@ def mean(frames: Frames) -> Tensor:
 
 
 def last(frames: Frames) -> Tensor:
-    return frames.dense()[torch.arange(len(frames.values)), (frames.lengths - 1).clamp(min=0)]
+    return frames.dense().take_along_dim((frames.lengths - 1).clamp(min=0)[:, None, None], 1)[:, 0]
 
 
 def rows_of(frames: Frames, rows: Tensor | slice) -> Frames:

@@ -5,6 +5,7 @@ stages:
   - {main: source, task: joint-adaptation, streams: {target: 1}}
   - task: low-level-gan  # With momentum, the two players circle each other.
     trainable: "*.low.*"
+    metric: agreement
     lr: 1e-3
     momentum: 0
     steps: 1000
@@ -14,6 +15,7 @@ stages:
       - {losses: generator*, moves: "*.generator.*"}
   - task: high-level-gan
     trainable: "*.high.*"
+    metric: agreement
     lr: 1e-3
     momentum: 0
     steps: 1000

@@ -1,4 +1,4 @@
-# SCAN at the size and schedule published for Flickr30k; model.name=imram, sgr or saf gives theirs
+# SCAN at the size and schedule published for Flickr30k
 model: {name: scan, width: 1024}
 input:
   text: {min_count: 4}

@@ -24,6 +24,7 @@ class Task(nn.Module, ABC):
     """What a sample must have: some of "labels", "captions" and "slots"."""
     couples_samples: ClassVar[bool] = False
     """Whether a sample's loss depends on the rest of the global batch."""
+    predicts_from_captions: ClassVar[bool] = False
     counts_nan_as_wrong: ClassVar[bool] = False
     """Whether the metrics allow for NaN, which is otherwise an error."""
     epoch: Tensor
@@ -33,6 +34,10 @@ class Task(nn.Module, ABC):
         super().__init__()
         self.model, self.schema = model, schema
         self.register_buffer("epoch", torch.zeros(()), persistent=False)
+
+    @classmethod
+    def check(cls, schema: Schema, streams: dict[str, Split]) -> None:
+        """Refuse a stage's training samples, before any stage has begun."""
 
     def prepare(self, training: Split) -> None:
         """Called on every rank before a stage trains, or continues."""

@@ -64,9 +64,8 @@ def four_way_choice(scorer: Scorer, batch: GlobalBatch) -> Tensor:
     ahead = (torch.arange(count, device=wrong.device) - batch.own[:, None]) % count  # The batch's order is random.
     looks = F.normalize(batch.items.values[:, 0].detach().float(), dim=-1)
     alike = (looks[batch.own] @ looks.T).masked_fill(~wrong, -torch.inf).argmax(1)
-    scores, are_wrong = batch.chosen_scores(
-        scorer, [(ahead * wrong).argmax(1), alike], [ahead.masked_fill(~wrong, count).argmin(1)]
-    )
+    following = ahead.masked_fill(~wrong, count).argmin(1)
+    scores, are_wrong = batch.chosen_scores(scorer, [following, alike], [following])
     logits = torch.cat([scores[:1], scores[1:].masked_fill(~are_wrong, -torch.inf)])
     return -logits.log_softmax(0)[0].mean()
 

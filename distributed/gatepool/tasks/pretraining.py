@@ -113,7 +113,7 @@ class Pretraining(Task):
 class CaptionedClassification(Classification):
     """Classifies an item together with one of its captions: a drawn one in training, and otherwise the first."""
 
-    needs = ("labels", "captions")
+    needs, predicts_from_captions = ("labels", "captions"), True
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return super().forward(_with_caption(batch))

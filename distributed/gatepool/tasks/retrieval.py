@@ -14,14 +14,12 @@ from gatepool.metrics.retrieval import retrieval_metrics
 from gatepool.models.frames import mean, trimmed, unit
 from gatepool.models.retrieval.matchers import Matcher
 from gatepool.models.retrieval.pairs import Scorer
-from gatepool.parallel import beat, rank, world_size
+from gatepool.parallel import rank, world_size
 from gatepool.schema import Schema
 from gatepool.tasks.base import Scored, Task
 from gatepool.tasks.negatives import GlobalBatch, all_negatives, four_way_choice, hardest_negatives
 
 log = logging.getLogger(__name__)
-
-_CAPTIONS_AT_ONCE = 256
 
 
 class Retrieval(Task):
@@ -62,13 +60,13 @@ class Retrieval(Task):
         assert self.schema.captions is not None
         tokeniser, device = Tokeniser(self.schema.captions, self._most_tokens), self.epoch.device
         by_length = torch.from_numpy(np.argsort(list(map(len, texts)), kind="stable"))
-        tiles = by_length.split(_CAPTIONS_AT_ONCE)[rank() :: world_size()]
+        at_once = min(matcher.scorer.captions_at_once for matcher in self.matchers.values())
+        tiles = by_length.split(at_once)[rank() :: world_size()] if texts else ()
         own, members = torch.cat([by_length[:0], *tiles]), list(self._encoded(scored))
         scores = torch.zeros(len(own), len(members[0][1].values), device=device)
-        for tile, rows in zip(tiles, scores.split(_CAPTIONS_AT_ONCE), strict=False):
+        for tile, rows in zip(tiles, scores.split(at_once), strict=False):
             text = Frames(*(torch.from_numpy(each).to(device) for each in tokeniser.encode([texts[n] for n in tile])))
             for matcher, items in members:
-                beat("scoring pairs")
                 rows += matcher.scorer.all_scores(items, matcher.captions(text)) / len(members)
         return own, scores
 

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from gatepool.batch import TARGET, Batch
 from gatepool.config import Config
+from gatepool.data.dataset import Split
+from gatepool.data.streams import MAIN
 from gatepool.errors import GatepoolError
 from gatepool.models.transfer.discrepancies import coral, joint_mmd
-from gatepool.models.transfer.models import JAN, ConditionalGAN, HiGAN
+from gatepool.models.transfer.models import CLIPS, JAN, ConditionalGAN, HiGAN
 from gatepool.parallel import rows_of_all_ranks
 from gatepool.schema import Schema
 from gatepool.tasks.base import Scored, Task, means_of
@@ -29,12 +31,17 @@ class JointAdaptation(Classification):
             raise GatepoolError("joint adaptation needs the model jan or higan")
         self._weight = config.model.mmd_weight
 
+    @classmethod
+    def check(cls, schema: Schema, streams: dict[str, Split]) -> None:
+        if TARGET not in streams:
+            raise GatepoolError("joint adaptation needs the videos: give its stage streams: {target: 1}")
+
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        if TARGET not in batch.streams:
-            raise GatepoolError("joint adaptation needs the videos: set train.streams.target=1")
         model, frames = self.model, self.model.frames(batch.streams[TARGET].inputs)
         images = model.shared(model.frames(batch.inputs))
-        drawn = model.bottleneck(frames.values[torch.arange(len(frames.values)), _draw(frames.mask)])
+        drawn = model.bottleneck(
+            frames.values[torch.arange(len(frames.values), device=images.device), _draw(frames.mask)]
+        )
         logits = list(map(model.classifier, (images, drawn)))
         with torch.autocast(images.device.type, enabled=False):
             features, probabilities = (
@@ -64,6 +71,16 @@ class _Adversarial(Task):
             raise GatepoolError("this stage needs the model higan")
         self._coral_weight, self._norm_weight = config.model.coral_weight, config.model.norm_weight
 
+    @classmethod
+    def check(cls, schema: Schema, streams: dict[str, Split]) -> None:
+        videos = streams[MAIN]
+        if CLIPS not in schema.modalities and all(
+            videos.index.locations(name).lengths.max() < 2 for name in schema.modalities
+        ):
+            raise GatepoolError(
+                f"HiGAN needs videos of several frames or a modality {CLIPS!r}; jan takes single frames"
+            )
+
     def game(self, frames: Tensor, clips: Tensor) -> tuple[ConditionalGAN, Tensor, Tensor]:
         """The GAN, its conditions, and the real vectors."""
         raise NotImplementedError
@@ -77,7 +94,7 @@ class _Adversarial(Task):
         generated, usable = gan.generator(conditions), (clips.lengths > 0) & (frames.lengths > 0)
         of_real, of_generated = gan.judge(real, conditions), gan.judge(generated, conditions)
         with torch.autocast(real.device.type, enabled=False):
-            distance = coral(*(rows_of_all_ranks(each.float() * usable[:, None]) for each in (real, generated)))
+            distance = coral(*(rows_of_all_ranks(each.float()) for each in (real, generated, usable)))
         return {
             "critic": ((F.softplus(-of_real) + F.softplus(of_generated)) * usable).mean(),
             "critic_norms": self._norm_weight * _norms(gan.critic),

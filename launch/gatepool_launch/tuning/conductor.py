@@ -96,7 +96,7 @@ class Conductor:
         if report.error:
             trial.status, trial.error = "failed", report.error
         else:
-            trial.scores, trial.metrics = report.scores, report.metrics
+            trial.scores, trial.metrics, trial.stage = report.scores, report.metrics, report.stage
             trial.bests.append(report.metrics.get(self.search.metric, report.scores[-1]))
             survives = self._survives(trial, len(trial.bests))
             trial.status = "finished" if report.finished else "unfinished" if survives else "stopped"

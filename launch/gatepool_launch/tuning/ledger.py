@@ -17,7 +17,7 @@ from gatepool.storage import Location, locate, stamp
 
 SEARCH_FILE = "search.json"
 # A resumed search may change its budget and its resources.
-_FREE = ("data", "out", "stall_seconds", "max_corrupt", "input.cache_gb")
+_FREE = ("data", "source", "out", "stall_seconds", "max_corrupt", "input.cache_gb")
 _FREE_TUNE = ("trials", "hours", "keep", "gpus", "ranks", "cpus", "concurrent")
 
 
@@ -33,6 +33,7 @@ class Trial(BaseModel):
     number: int
     params: Params
     status: Literal["unfinished", "finished", "stopped", "failed"] = "unfinished"
+    stage: int = 0
     scores: list[float] = []
     """The validation metric at each rung."""
     bests: list[float] = []
@@ -53,6 +54,7 @@ class Trial(BaseModel):
 class Search(Document):
     config: Config
     data_fingerprint: str
+    source_fingerprint: str | None = None
     rung_samples: int
     metric: str
     seconds: float = 0
@@ -74,8 +76,11 @@ class Search(Document):
         self.write(self.out / SEARCH_FILE)
 
     def continued_as(self, new: "Search") -> "Search":
-        if new.data_fingerprint != self.data_fingerprint:
-            raise GatepoolError(f"{new.out} searched on other samples than {new.config.data} holds: choose a new out=")
+        for key in ("data", "source"):
+            if getattr(new, f"{key}_fingerprint") != getattr(self, f"{key}_fingerprint"):
+                raise GatepoolError(
+                    f"{new.out} searched on other samples than {getattr(new.config, key)} holds: choose a new out="
+                )
         free = {*_FREE, *(f"tune.{name}" for name in _FREE_TUNE)}
         changed = differences(self.config.model_dump(), new.config.model_dump())
         if fixed := [text for key, text in changed.items() if key not in free]:
@@ -100,11 +105,14 @@ class Search(Document):
         return None if trial.status == "failed" else trial.metrics.get(self.metric)
 
     def ranked(self) -> list[Trial]:
-        """Best first, by validation alone. Of equal scores, the one that trained longer leads."""
+        """Best first, by validation alone. Of equal scores, the one that trained longer leads.
 
-        def merit(trial: Trial) -> tuple[bool, float, int]:
+        A later stage leads too, since an earlier one may have been scored on other data.
+        """
+
+        def merit(trial: Trial) -> tuple[bool, int, float, int]:
             score = self.score(trial)
-            return score is not None, score or 0, len(trial.scores)
+            return score is not None, trial.stage, score or 0, len(trial.scores)
 
         return sorted(self.trials, key=merit, reverse=True)
 

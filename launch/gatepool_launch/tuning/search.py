@@ -72,6 +72,7 @@ def plan_search(config: Config) -> Search:
     search = Search(
         config=config,
         data_fingerprint=run.data_fingerprint,
+        source_fingerprint=run.source_fingerprint,
         rung_samples=max(largest, config.train.validate_samples or math.ceil(samples / config.tune.rungs)),
         metric=stages[-1].metric or task_with(None, run.data_schema, config, meta).metrics[0],
     )

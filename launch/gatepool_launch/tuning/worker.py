@@ -25,6 +25,7 @@ class Report(NamedTuple):
     warnings: list[str] = []
     error: str | None = None
     blame: Literal["trial", "peer", "storage"] = "trial"
+    stage: int = 0
 
 
 class TrialRank(Rank):
@@ -58,7 +59,11 @@ class TrialRank(Rank):
         self._warnings.flush()
         metrics = progress.best.metrics if progress.best else {}
         return Report(
-            progress.scores[:rung], metrics, self._trainer.is_finished and len(progress.scores) <= rung, warnings
+            progress.scores[:rung],
+            metrics,
+            self._trainer.is_finished and len(progress.scores) <= rung,
+            warnings,
+            stage=progress.stage,
         )
 
     def end(self) -> None:

@@ -31,6 +31,7 @@ class Columns:
         free = [name for name in header if name.lower() not in taken]
         inputs = self.text or [name for name in free if name.lower() == "text"]
         found = {"_".join(name.lower().split()): [name.strip()] for name in inputs}
+        found = {"text" if name in (CAPTION, f"{CAPTION}s") else name: own for name, own in found.items()}
         for name in found:
             check_modality_name(name)
         captions = self.captions or [name for name in free if name.lower() in (CAPTION, f"{CAPTION}s")]

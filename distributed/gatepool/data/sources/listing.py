@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def list_source(
     if not isinstance(source, str | Location):
         splits = spool_samples(source, spool, split, columns)
     elif (path := locate(source).absolute()).suffix.lower() == ".parquet":
-        splits = spool_samples(read_parquet(path, columns), spool, split, columns)
+        splits = spool_samples(read_parquet(path, columns), spool, split, replace(columns, captions=()))
     elif not columns and (layout := read_layout(path, split, media)):
         splits, media = layout, None
     else:

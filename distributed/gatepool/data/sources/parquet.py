@@ -14,31 +14,39 @@ _ROWS_AT_ONCE = 64
 
 
 def read_parquet(path: Location, columns: Columns) -> Iterator[dict[str, Any]]:
-    """Each list column is a modality. Of the rest, only those that are named or have a usual name count."""
+    """Each column of lists or of pictures is a modality. Of the rest, only those with a given or usual name count."""
     try:
         with local_copy(path) as copy, pq.ParquetFile(copy) as file:
             schema = file.schema_arrow
-            texts = [name for own in columns.texts_among(schema.names).values() for name in own]
-            for name in {*columns.labels, *columns.targets, *texts} - set(schema.names):
+            texts = columns.texts_among(schema.names)
+            text_columns = [name for own in texts.values() for name in own]
+            for name in {*columns.labels, *columns.targets, *text_columns} - set(schema.names):
                 raise GatepoolError(f"{path}: {unknown('column', name, schema.names)}")
             labels = [*columns.labels, *columns.targets] or [
                 name for name in schema.names if name.lower() in LABEL_NAMES
             ]
             about = {name: name.lower() for name in schema.names if name.lower() in ("key", "split", "group")}
-            features = [
-                field.name for field in schema if _holds_numbers(field.type) and field.name.lower() not in LABEL_NAMES
+            inputs = [field for field in schema if field.name.lower() not in LABEL_NAMES and field.name not in labels]
+            features = {
+                field.name: _innermost(field.type).to_pandas_dtype() for field in inputs if _holds_numbers(field.type)
+            }
+            pictures = [
+                field.name for field in inputs if pa.types.is_struct(field.type) and "bytes" in field.type.names
             ]
-            for batch in file.iter_batches(
-                _ROWS_AT_ONCE, columns=list(dict.fromkeys([*about, *labels, *features, *texts]))
-            ):
-                for row in batch.to_pylist():
-                    for name in set(features) - set(labels):
-                        row[name] = (
-                            np.array(row[name], _innermost(schema.field(name).type).to_pandas_dtype())
-                            if row[name]
-                            else None
-                        )
-                    yield {about.get(name, name): value for name, value in row.items()}
+            if "path" in map(str.lower, schema.names) and not (features or pictures):
+                raise GatepoolError(f"{path}: files that a table names are read from CSV or TSV, not from Parquet")
+
+            wanted = list(dict.fromkeys([*about, *labels, *features, *pictures, *text_columns]))
+            for row in (row for batch in file.iter_batches(_ROWS_AT_ONCE, columns=wanted) for row in batch.to_pylist()):
+                yield (
+                    {about.get(name, name): row[name] for name in [*about, *labels]}
+                    | {name: np.array(row[name], dtype) if row[name] else None for name, dtype in features.items()}
+                    | {name: row[name] and (row[name]["bytes"] or b"") for name in pictures}
+                    | {
+                        name: [text for each in own if row[each] for text in np.ravel(row[each]).tolist()] or None
+                        for name, own in texts.items()
+                    }
+                )
     except (pa.ArrowException, ValueError, TypeError) as error:
         raise GatepoolError(f"{path}: cannot be read as Parquet of features: {error}") from error
 

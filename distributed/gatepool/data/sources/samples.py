@@ -1,5 +1,6 @@
 """Samples given as Python mappings. They wait in a temporary file, since they are shuffled before they are packed."""
 
+import io
 import pickle
 import re
 from collections.abc import Iterable, Mapping
@@ -96,13 +97,15 @@ def _labels(cells: list[Any]) -> list[str]:
 
 
 def _fields(name: str, value: Any, media: MediaSettings) -> Sample:
+    if isinstance(value, bytes):
+        value = Image.open(io.BytesIO(value))
     if isinstance(value, Image.Image):
         return {f"{name}.jpg": as_jpeg(upright(value, media.short_side))}
     texts = [value] if isinstance(value, str) else value
     if isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts):
-        if any(re.fullmatch(r"\S+\.\w+", text) and Path(text).suffix.lower() in SUFFIXES for text in texts):
+        if any(re.fullmatch(r"[^\s:]+\.\w+", text) and Path(text).suffix.lower() in SUFFIXES for text in texts):
             raise ValueError("this looks like a file's name; give a file as a pathlib.Path")
-        return text_fields(CAPTION if name == f"{CAPTION}s" else name, list(texts))
+        return text_fields(CAPTION if name.lower() in (CAPTION, f"{CAPTION}s") else name, list(texts))
     if not isinstance(value, Path):
         return {f"{name}.npy": checked_features(np.atleast_1d(np.asarray(value)))}
     fields = file_fields(value, media)

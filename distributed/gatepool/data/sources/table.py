@@ -12,7 +12,7 @@ from urllib.parse import quote
 from gatepool.data.media.formats import reading
 from gatepool.data.sources.columns import Columns
 from gatepool.data.sources.delimited import read_rows
-from gatepool.data.sources.item import FileItem, TextItem
+from gatepool.data.sources.item import SUFFIXES, FileItem, TextItem
 from gatepool.data.sources.label_cells import Row, row_labels, row_slots
 from gatepool.data.splits import split_name
 from gatepool.errors import GatepoolError, some, unknown
@@ -25,7 +25,7 @@ _TIME_COLUMN = re.compile(r"(.*[ _])?(start|end|stop)([ _].*|time)?")
 
 
 def read_table(table: Location, split: str | None, named: Columns) -> dict[str, list[FileItem]]:
-    header, rows = _read(table)
+    header, rows = _read(table, named)
     targets, texts = named.targets, {name: list(map(str.lower, own)) for name, own in named.texts_among(header).items()}
     columns = [name.strip().lower() for name in targets or named.labels or ["label"]]
     needs_no_labels = CAPTION in texts or set(header) <= {"path", "split", "group", *texts}
@@ -90,8 +90,13 @@ def _merge(first: FileItem, later: FileItem) -> None:
         first.texts[name] += [text for text in texts if repeats or text not in first.texts[name]]
 
 
-def _read(table: Location) -> tuple[list[str], dict[int, Row]]:
+def _read(table: Location, named: Columns) -> tuple[list[str], dict[int, Row]]:
     numbered = read_rows(table, lambda cells: "path" in map(str.lower, cells))
+    if not numbered:
+        # Text may be all that there is, but then no column may name a file: that would be a misspelt `path`.
+        numbered = read_rows(table, lambda cells: (named.text or ["text"])[0].lower() in map(str.lower, cells))
+        if any(Path(cell).suffix.lower() in SUFFIXES for _, cells in numbered[1:2] for cell in cells):
+            numbered = []
     if not numbered:
         raise GatepoolError(f"{table}: found no header row with a column named 'path'")
     header = [name.lower() for name in numbered[0][1]]
@@ -104,7 +109,7 @@ def _read(table: Location) -> tuple[list[str], dict[int, Row]]:
                 f"{table}, line {line}: {len(cells)} cells under {len(header)} column names; "
                 "put quotes around a cell that holds the delimiter"
             )
-        rows[line] = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+        rows[line] = dict.fromkeys(["path", *header], "") | dict(zip(header, cells, strict=False))
     if not rows:
         raise GatepoolError(f"{table}: there are no rows under the header")
     return header, rows

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from gatepool.errors import GatepoolError, some
@@ -35,13 +36,17 @@ def with_pretrained(modality: Modality, name: str, picture_size: int | None) -> 
 
         if modality.kind == "text":
             tokeniser = transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+            if len(tokeniser) <= len(tokeniser.all_special_ids):  # The library makes one up, which knows no word.
+                raise GatepoolError(f"{name} has no tokeniser: save that there too")
             found.preprocessor = {"mask": tokeniser.mask_token_id, "special": sorted(tokeniser.all_special_ids)}
             # RoBERTa's first two positions are not for tokens.
             size = min(tokeniser.model_max_length, getattr(config, "max_position_embeddings", 514) - 2)
             facts = {"tokeniser": tokeniser.backend_tokenizer.to_str(), "width": config.vocab_size, "size": size}
         else:
-            file = transformers.utils.cached_file(name, "preprocessor_config.json", revision=revision)
-            found.preprocessor = json.loads(Path(file).read_bytes())
+            reader = transformers.FeatureExtractionMixin.get_feature_extractor_dict
+            if modality.kind == "pictures":
+                reader = transformers.ImageProcessingMixin.get_image_processor_dict
+            found.preprocessor, _ = reader(name, revision=revision)
             found.preprocessor.pop("mel_filters", None)
             if found.preprocessor.get("sampling_rate", SAMPLE_RATE) != SAMPLE_RATE:
                 raise GatepoolError(f"{name} does not take sound at {SAMPLE_RATE:,} Hz")
@@ -110,7 +115,7 @@ def _transformers(name: str) -> Iterator[Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield transformers
-    except (OSError, ValueError, KeyError, ImportError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, ImportError, AttributeError, SafetensorError) as error:
         cause = " ".join(str(error).split())[:300]
         raise GatepoolError(f"cannot load the pretrained encoder {name!r}: {cause}") from error
     finally:

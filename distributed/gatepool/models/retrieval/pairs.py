@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gatepool.batch import Frames
 from gatepool.models.frames import rows_of, trimmed
+from gatepool.parallel import beat
 from gatepool_kernels import cross_attention
 
 # Captions and values in a tile. A CPU's stay in its cache, and a GPU's fill it with few launches.
@@ -63,6 +64,8 @@ class Attention:
 class Scorer(nn.Module):
     couples_pairs = False
     """Whether in training a pair's score depends on the other items, so that all need a gradient."""
+    captions_at_once = 256
+    """What a rank takes at each of its turns in an evaluation."""
 
     def forward(self, items: Frames, captions: Frames, matched: bool = False) -> Tensor:
         """[captions, items], or [1, pairs] if each item is matched with the caption at its place."""
@@ -83,6 +86,7 @@ class Scorer(nn.Module):
         )
 
         def across(some: Frames) -> Tensor:
+            beat("scoring pairs")
             return torch.cat(
                 [self(rows_of(items, slice(start, start + step)), some) for start in range(0, count, step)], 1
             )

@@ -6,12 +6,13 @@ from torch import Tensor
 _LABEL_BANDWIDTH = 1.68
 
 
-def coral(real: Tensor, generated: Tensor) -> Tensor:
-    """The squared distance between the covariances, over 4 width². It is formed from the rows' Gram matrices."""
-    x, y = (each - each.mean(0) for each in (real, generated))
-    rows, width = x.shape
+def coral(real: Tensor, generated: Tensor, usable: Tensor) -> Tensor:
+    """The squared distance between the usable rows' covariances, over 4 width². It is formed from Gram matrices."""
+    rows, width = usable.sum().clamp(min=2), real.shape[1]
+    x, y = ((each - usable @ each / rows) * usable[:, None] for each in (real, generated))
     squares = (x @ x.T).square().sum() + (y @ y.T).square().sum() - 2 * (x @ y.T).square().sum()
-    return squares / ((rows - 1) ** 2 * 4 * width**2)
+    distance: Tensor = squares / ((rows - 1) ** 2 * 4 * width**2)
+    return distance
 
 
 def joint_mmd(features: Tensor, probabilities: Tensor, sources: int) -> Tensor:

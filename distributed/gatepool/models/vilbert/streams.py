@@ -61,6 +61,8 @@ class _Connection(nn.Module):
 class Streams(Scorer):
     """BERT's last layers each follow a connection. They stay in its module, so that they load and are named as its."""
 
+    captions_at_once = 16
+
     def __init__(self, text_layers: list[nn.Module], text_width: int, text_inner: int, config: ModelConfig) -> None:
         super().__init__()
         self._text_layers, self._widest = text_layers, max(text_inner, 3 * config.width)

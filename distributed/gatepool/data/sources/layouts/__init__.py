@@ -1,5 +1,6 @@
 """Public datasets as their makers lay them out."""
 
+import re
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 
@@ -14,7 +15,7 @@ from gatepool.storage import Location, names_in, read_range, stamp
 
 Splits = dict[str, list[FileItem]]
 _FLICKR = ("*.token", "*.token.txt")
-_HEAD_BYTES = 512
+_HEAD_BYTES = 4096
 
 
 def read_layout(source: Location, split: str | None, media: Location | None) -> Splits | None:
@@ -40,7 +41,12 @@ def _read_file(path: Location, media: Location | None) -> list[Entry] | None:
         read = read_json
     elif _matching([path.name], *_FLICKR):
         read = read_flickr
-    elif path.suffix.lower() == ".csv" and b"videoid" in (head := _head(path)) and b"description" in head:
+    elif (
+        path.suffix.lower() == ".csv"
+        and b"videoid" in (head := _head(path))
+        and b"description" in head
+        and b"path" not in head.partition(b"\n")[0]
+    ):
         read = read_msvd
     else:
         return None
@@ -53,10 +59,17 @@ def _read_folder(folder: Location, media: Location | None) -> list[Entry] | None
         return read_scan(folder)
     if {"dataset_coco.json", "img_feat.npy"} <= set(names) and media is None:
         return read_paddlemm(folder)
-    files = [folder / name for name in _matching(names, "dataset_*.json") or _matching(names, *_FLICKR)]
+    karpathy = [
+        name
+        for name in _matching(names, "dataset_*.json")
+        if re.search(rb'"(sentences|sentids|imgid)"', _head(folder / name))
+    ]
+    files = [folder / name for name in karpathy or _matching(names, *_FLICKR)]
     if not files:
         annotations = names_in(folder / "annotations")
         coco = _matching(annotations, "captions_*.json") or _matching(annotations, "instances_*.json")
+        if len({year for name in coco for year in re.findall(r"\d{4}", name)}) > 1:
+            raise GatepoolError(f"one year's val is another's train, so pack the files of one year: {some(coco, 4)}")
         return [entry for name in coco for entry in _read_file(folder / "annotations" / name, media) or ()] or None
     # Flickr8k also has its captions as lemmas.
     if len(files := [file for file in files if "lemma" not in file.name]) != 1:
@@ -69,7 +82,5 @@ def _matching(names: Collection[str], *patterns: str) -> list[str]:
 
 
 def _head(path: Location) -> bytes:
-    """Empty for a table of ours that happens to have such columns."""
     file = stamp(path)
-    head = read_range(path, 0, min(_HEAD_BYTES, file.size if file else 0)).lower()
-    return b"" if b"path" in head.partition(b"\n")[0] else head
+    return read_range(path, 0, min(_HEAD_BYTES, file.size)).lower() if file else b""

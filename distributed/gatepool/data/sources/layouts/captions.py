@@ -103,10 +103,11 @@ def read_flickr(path: Location, media: Media) -> list[Entry]:
                 raise GatepoolError(f"{path.parent / file} lists {line}, which has no caption in {path.name}")
             if listed.setdefault(name, split) != split:
                 raise GatepoolError(f"{path.parent}: {line} is listed for both {listed[name]} and {split}")
-    return [
-        (split, _captioned(media.item(name), captions[name]))
-        for name, split in (listed or dict.fromkeys(captions)).items()
-    ]
+    if "train" not in listed.values():
+        listed = dict.fromkeys(captions, "train" if listed else None) | listed
+    elif unlisted := len(captions) - len(listed):
+        log.warning("leaving out %d images that are in no split's list", unlisted)
+    return [(split, _captioned(media.item(name), captions[name])) for name, split in listed.items()]
 
 
 def read_msvd(path: Location, media: Media) -> list[Entry]:
@@ -124,10 +125,10 @@ def read_msvd(path: Location, media: Media) -> list[Entry]:
 
     entries: list[Entry] = []
     for name, texts in captions.items():
-        if (not numbers or name in numbers) and (item := media.find(name, f"vid{numbers.get(name)}")):
+        if (not numbers or name in numbers) and (item := media.find(name) or media.find(f"vid{numbers.get(name)}")):
             number = int(numbers.get(name, 0))
             split = "train" if number <= _MSVD_LAST_TRAIN else "val" if number <= _MSVD_LAST_VAL else "test"
-            item.group = name.rsplit("_", 2)[0]
+            item.key, item.group = name, name.rsplit("_", 2)[0]
             entries.append((split if numbers else None, _captioned(item, texts)))
     if not entries:
         raise GatepoolError(f"none of the clips of {path.name} is in {media.root}: name their folder with --media")

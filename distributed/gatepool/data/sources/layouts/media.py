@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from gatepool.data.sources.item import SUFFIXES, FileItem
-from gatepool.data.sources.layouts.regions import is_bottom_up, list_regions
+from gatepool.data.sources.layouts.regions import Regions, is_bottom_up, list_regions
 from gatepool.errors import GatepoolError, some
 from gatepool.storage import Location, Stamp, stamp, walk
 
@@ -27,18 +27,40 @@ class Media:
             found[item.key].append(item)
         return found
 
-    def find(self, name: str, *other_names: object) -> FileItem | None:
-        """`name` is the key, and may hold folders. Other names, such as an id, are tried in turn."""
+    @cached_property
+    def _suffixes_and_folders(self) -> set[str]:
+        paths = (item.path for alike in self._by_stem.values() for item in alike)
+        return {each for path in paths for each in (path.suffix.lower(), f"{path.parent.name}/")}
+
+    def find(self, name: str, number: object = None) -> FileItem | None:
+        """`name` is the key, and regions go by the picture's `number`.
+
+        A file may lie in another folder or be of another type, but only if none is in that folder or of that type.
+        Otherwise a missing picture would be replaced by a namesake, such as its mask.
+        """
         path = PurePosixPath(name.replace("\\", "/"))
-        stems = [path.stem if path.suffix.lower() in SUFFIXES else path.name, *map(str, other_names)]
-        alike = next((self._by_stem[stem] for stem in stems if stem in self._by_stem), [])
-        exact = [item for item in alike if item.path.parts[-len(path.parts) :] == path.parts] or alike
+        suffix, known = path.suffix.lower() * (path.suffix.lower() in SUFFIXES), self._suffixes_and_folders
+        by_number = [item for item in self._by_stem.get(str(number), []) if isinstance(item, Regions)]
+        exact = [
+            item
+            for item in self._by_stem.get(path.stem if suffix else path.name, by_number)
+            if isinstance(item, Regions)
+            or (
+                (not suffix or suffix not in known or item.path.suffix.lower() == suffix)
+                and (
+                    not path.parent.name
+                    or f"{path.parent.name}/" not in known
+                    or item.path.parent.name == path.parent.name
+                )
+            )
+        ]
+        exact = [item for item in exact if item.path.parts[-len(path.parts) :] == path.parts] or exact
         if len({(item.path, item.size) for item in exact}) > 1:
             raise GatepoolError(f"{name} could be {some(item.path for item in exact)}: name its folder with --media")
-        return replace(exact[0], key=path.name) if exact else None
+        return replace(exact[0], key=str(path)) if exact else None
 
-    def item(self, name: str, *other_names: object) -> FileItem:
+    def item(self, name: str, number: object = None) -> FileItem:
         """One that is missing fails when it is read, so that `pack` lists it and --skip-bad leaves it out."""
         if not self._by_stem:
             raise GatepoolError(f"found no pictures, videos or regions in {self.root}: name their folder with --media")
-        return self.find(name, *other_names) or FileItem(self.root / name, Stamp(0, ""), PurePosixPath(name).name)
+        return self.find(name, number) or FileItem(self.root / name, Stamp(0, ""), name)

@@ -26,7 +26,7 @@ def box_fields(corners: NDArray[Any], width: Any, height: Any) -> Sample:
 
 
 @dataclass(slots=True)
-class _Line(FileItem):
+class Regions(FileItem):
     offset: int = 0
 
     def fields(self, media: MediaSettings) -> Sample:
@@ -51,7 +51,7 @@ def list_regions(path: Location) -> list[FileItem]:
     with local_copy(path) as copy, copy.open("rb") as file:
         for number, line in enumerate(file, 1):
             if match := _LINE.match(line):
-                items.append(_Line(path, Stamp(len(line), version), match[1].decode(errors="replace"), offset=offset))
+                items.append(Regions(path, Stamp(len(line), version), match[1].decode(errors="replace"), offset=offset))
             elif line.strip():
                 raise GatepoolError(f"{path}, line {number}: expected an id, width, height, count, boxes and features")
             offset += len(line)
