@@ -19,8 +19,8 @@ demo: $(INSTALLED)
 CROWDED := tests/cluster tests/tuning tests/engine/test_update.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(CROWDED))
-	$(BIN)/pytest $(CROWDED)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 $(addprefix --ignore=,$(CROWDED))
+	$(BIN)/pytest --durations 10 $(CROWDED)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

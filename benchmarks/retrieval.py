@@ -80,7 +80,7 @@ def loops():
 
 
 def evaluation():
-    """`gatepool eval` of SCAN at its published width. The stored features are narrow, since only the time matters."""
+    """`gatepool eval` of SCAN, at its published width on a GPU. The features and words are random."""
     random = np.random.default_rng(0)
     samples = (
         {
@@ -94,7 +94,10 @@ def evaluation():
     with TemporaryDirectory() as scratch:
         gatepool.pack(samples, f"{scratch}/data", workers=1)
         gatepool.train(
-            "scan-flickr30k", stages=[{"steps": 1, "batch": 8}], data=f"{scratch}/data", out=f"{scratch}/run"
+            "scan-flickr30k" if ON_GPU else "scan",
+            stages=[{"steps": 1, "batch": 8}],
+            data=f"{scratch}/data",
+            out=f"{scratch}/run",
         )
         start = time.perf_counter()
         metrics = gatepool.evaluate(f"{scratch}/run", split="test")

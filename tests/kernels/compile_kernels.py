@@ -59,7 +59,7 @@ def workloads(batch, frames):
         yield name, norm_case((batch, frames, channels), [frames] * batch, dtype, **options), None
     yield "groups", assign_case((batch, frames, 1024), [frames] * batch, 8, torch.bfloat16), None
     yield "words to regions", attention_case([24] * batch, [36] * batch, torch.bfloat16), None
-    yield "regions to words, steered", attention_case([36] * batch, [24] * batch, steered=True), None
+    yield "steered", attention_case([24] * batch, [36] * batch, torch.bfloat16, steered=True), None
     yield "hidden norm", norm_case((batch, 1024), None, torch.bfloat16), None
     yield "hidden gate", gate_case((batch, 1024), torch.bfloat16), None
     yield "class gate", gate_case((batch, 3862)), None

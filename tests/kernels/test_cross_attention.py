@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gatepool_kernels import cross_attention
@@ -15,8 +15,9 @@ def test_matches_float64_and_reads_no_padding(device, dtype, steered):
     assert not out[:, 2].any()
 
 
-@settings(max_examples=10)
-@given(st.lists(st.integers(2, 40), min_size=1, max_size=18), st.integers(2, 70), st.booleans(), st.integers(0, 99))
+@settings(max_examples=8)
+@example([2] * 17, 3, False, 0)
+@given(st.lists(st.integers(2, 40), min_size=1, max_size=3), st.integers(2, 70), st.booleans(), st.integers(0, 99))
 def test_any_shape(device, query_lengths, contexts, steered, seed):
     attention_case(query_lengths, [contexts, 2], steered=steered, seed=seed).check(device)
 

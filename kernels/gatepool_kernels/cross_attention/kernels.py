@@ -42,19 +42,22 @@ class Tiles(NamedTuple):
         items, _, queries, contexts = self.affinity.shape
         return *self, *self.affinity.stride()[:3], *self.query_lengths.stride(), items, queries, contexts
 
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.affinity.shape[1], triton.cdiv(len(self.affinity), _RUN)
+
     def constants(self, elements_per_thread: int) -> dict[str, Any]:
         rows, cols = map(covering, self.affinity.shape[2:])
         precision = "tf32x3" if self.gram.dtype == torch.float32 else "tf32"
         warps = min(8, max(1, max(rows, cols) * cols // (32 * elements_per_thread)))
-        return {"ROWS": rows, "COLS": cols, "PRECISION": precision, "num_warps": warps, "num_stages": 1}
+        return {"RUN": _RUN, "ROWS": rows, "COLS": cols, "PRECISION": precision, "num_warps": warps, "num_stages": 1}
 
 
 def attend(tiles: Tiles, sharpness: float, with_weights: bool) -> tuple[Tensor, Tensor | None]:
     affinity = tiles.affinity
     relevance = affinity.new_empty(affinity.shape[:3], dtype=torch.float32)
     weights = affinity.new_empty(affinity.shape) if with_weights else None
-    grid = (affinity.shape[1], triton.cdiv(len(affinity), _RUN))
-    _attend_kernel[grid](*tiles.arguments, sharpness, relevance, weights, RUN=_RUN, **tiles.constants(32))
+    _attend_kernel[tiles.grid](*tiles.arguments, sharpness, relevance, weights, **tiles.constants(32))
     return relevance, weights
 
 
@@ -62,22 +65,24 @@ def attend_backward(
     tiles: Tiles, sharpness: float, d_relevance: Tensor, d_weights: Tensor | None
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     """The gradients of the affinity, the steering and the Gram matrices."""
-    d_affinity, d_gram = tiles.affinity.new_empty(tiles.affinity.shape), torch.empty_like(tiles.gram)
+    d_affinity = tiles.affinity.new_empty(tiles.affinity.shape)
     d_steering = None if tiles.steering is None else torch.empty_like(tiles.steering)
+    weights, scaled = d_relevance.new_empty(2, *d_affinity.shape)
     upstream = d_relevance.contiguous(), None if d_weights is None else d_weights.contiguous()
-    _attend_backward_kernel[(len(d_gram),)](
-        *tiles.arguments, sharpness, *upstream, d_affinity, d_steering, d_gram, **tiles.constants(8)
+    _attend_backward_kernel[tiles.grid](
+        *tiles.arguments, sharpness, *upstream, d_affinity, d_steering, weights, scaled, **tiles.constants(16)
     )
-    return d_affinity, d_steering, d_gram
+    # Summed in the kernel, a second matrix of the Gram matrix's size would not fit in its registers.
+    return d_affinity, d_steering, torch.einsum("abqc,abqd->bcd", scaled, weights).to(tiles.gram.dtype)
 
 
 @triton.jit
 def _load_gram(grams, context_lengths, b, contexts, COLS: tl.constexpr):
-    """Item b's Gram matrix, the offsets of its places, and the item's length."""
+    """Item b's Gram matrix and length."""
     length = tl.minimum(tl.load(context_lengths + b), contexts)
     down, across = tl.arange(0, COLS)[:, None], tl.arange(0, COLS)[None, :]
     offsets = (b * contexts + down) * contexts + across
-    return load(grams + offsets, (down < length) & (across < length)), offsets, length
+    return load(grams + offsets, (down < length) & (across < length)), length
 
 
 @triton.jit
@@ -118,7 +123,7 @@ def _attend_kernel(
 ):
     b = tl.program_id(0).to(tl.int64)
     rows, cols = tl.arange(0, ROWS)[:, None], tl.arange(0, COLS)[None, :]
-    gram, _, length = _load_gram(grams, context_lengths, b, contexts, COLS)
+    gram, length = _load_gram(grams, context_lengths, b, contexts, COLS)
     for item in range(tl.program_id(1) * RUN, tl.minimum((tl.program_id(1) + 1) * RUN, items)):
         a = tl.cast(item, tl.int64)
         query_length = tl.minimum(tl.load(query_lengths + a * lengths_stride_a + b * lengths_stride_b), queries)
@@ -154,16 +159,17 @@ def _attend_backward_kernel(
     d_all_weights,
     d_affinities,
     d_steerings,
-    d_grams,
+    all_weights,
+    all_scaled,
+    RUN: tl.constexpr,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
     PRECISION: tl.constexpr,
 ):
     b = tl.program_id(0).to(tl.int64)
     rows, cols = tl.arange(0, ROWS)[:, None], tl.arange(0, COLS)[None, :]
-    gram, gram_offsets, length = _load_gram(grams, context_lengths, b, contexts, COLS)
-    d_gram = tl.zeros((COLS, COLS), tl.float32)
-    for item in range(items):
+    gram, length = _load_gram(grams, context_lengths, b, contexts, COLS)
+    for item in range(tl.program_id(1) * RUN, tl.minimum((tl.program_id(1) + 1) * RUN, items)):
         a = tl.cast(item, tl.int64)
         query_length = tl.minimum(tl.load(query_lengths + a * lengths_stride_a + b * lengths_stride_b), queries)
         offsets = a * stride_a + b * stride_b + rows.to(tl.int64) * stride_q + cols
@@ -178,18 +184,17 @@ def _attend_backward_kernel(
         d_product = load(d_relevances + places, rows < query_length) * reciprocal
         d_square = -0.5 * d_product * sum_across(weights * affinity) * reciprocal * reciprocal
         d_square = tl.where(square > LEAST_ATTENDED, d_square, 0.0)
-        d_gram += tl.dot(tl.trans(d_square * weights), weights, input_precision=PRECISION)
         d_weights = d_product * affinity + 2 * d_square * spread
-        places = places * contexts + cols
+        places, inside = places * contexts + cols, (rows < queries) & (cols < contexts)
+        tl.store(all_weights + places, weights, inside)
+        tl.store(all_scaled + places, d_square * weights, inside)
         if d_all_weights is not None:
             d_weights += load(d_all_weights + places, real)
 
         d_unit = sharpness * weights * (d_weights - sum_across(weights * d_weights))
         d_steering = scale * (d_unit - unit * sum_down(d_unit * unit)) * tl.where(unit > 0, 1.0, SLOPE)
-        inside = (rows < queries) & (cols < contexts)
         if steerings is None:
             tl.store(d_affinities + places, d_product * weights + d_steering, inside)
         else:
             tl.store(d_affinities + places, d_product * weights, inside)
             tl.store(d_steerings + places, d_steering, inside)
-    tl.store(d_grams + gram_offsets, d_gram, (tl.trans(cols) < contexts) & (cols < contexts))

@@ -13,7 +13,7 @@ from gatepool.data.sources.delimited import read_rows
 from gatepool.data.sources.item import FileItem
 from gatepool.data.sources.layouts.media import Media
 from gatepool.data.splits import usual_split
-from gatepool.errors import GatepoolError
+from gatepool.errors import GatepoolError, some
 from gatepool.files import read_text
 from gatepool.schema import CAPTION
 from gatepool.storage import Location, names_in, stamp
@@ -116,9 +116,13 @@ def read_msvd(path: Location, media: Media) -> list[Entry]:
     if not rows:
         raise GatepoolError(f"{path}: MSVD's header has VideoID, Start, End, Language and Description")
     header, captions = [name.lower() for name in rows[0][1]], defaultdict(list)
-    for _, cells in rows[1:]:
+    for line, cells in rows[1:]:
         video, start, end, language, text = ((cells + [""] * len(header))[header.index(name)] for name in _MSVD_COLUMNS)
         if language.lower() == "english" and text:
+            if not video or None in map(label_number, (start, end)):
+                raise GatepoolError(
+                    f"{path}, line {line}: a clip is an id and two whole seconds, not {video!r}, {start!r} and {end!r}"
+                )
             captions[f"{video}_{label_number(start)}_{label_number(end)}"].append(text)
     mapping = path.with_name("youtube_mapping.txt")
     numbers = dict(re.findall(r"(\S+)\s+vid(\d+)", read_text(mapping))) if stamp(mapping) else {}
@@ -132,8 +136,8 @@ def read_msvd(path: Location, media: Media) -> list[Entry]:
             entries.append((split if numbers else None, _captioned(item, texts)))
     if not entries:
         raise GatepoolError(f"none of the clips of {path.name} is in {media.root}: name their folder with --media")
-    if missing := len(captions) - len(entries):
-        log.warning("leaving out %d clips that have no video, as some of MSVD's never had", missing)
+    if missing := sorted(captions.keys() - {item.key for _, item in entries}):
+        log.warning("leaving out the clips that have no video, as some of MSVD's never had: %s", some(missing))
     return entries
 
 
