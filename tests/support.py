@@ -3,6 +3,8 @@
 import io
 import itertools
 import json
+import multiprocessing
+import os
 import pickle
 import re
 import signal
@@ -27,8 +29,10 @@ from gatepool.config import InputConfig
 from gatepool.data.dataset import Dataset
 from gatepool.data.loader import Loader
 from gatepool.data.sources.yt8m import masked_crc
+from gatepool.environment import STORE_VARIABLE
+from gatepool.parallel import join_ranks
 from gatepool.storage import copy, locate
-from gatepool_launch.launchers.local import launch_local
+from gatepool_launch.launchers.processes import first_failure
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -202,21 +206,41 @@ def command(*given, **options):
     return subprocess.run(words, capture_output=True, text=True, timeout=600, check=False, **options)
 
 
+def start_ranks(count, store, function, *given):
+    """Real processes. On a CPU they are forked from a server that has done the imports, which take most of the time."""
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
+    context.set_forkserver_preload(["gatepool.engine.training", "torch._dynamo", "pytest", "webdataset"])
+    shared = {**os.environ, "WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), STORE_VARIABLE: str(store)}
+    ranks = [
+        context.Process(target=_as_rank, args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, function, given))
+        for rank in map(str, range(count))
+    ]
+    for process in ranks:
+        process.start()
+    return ranks
+
+
+def _as_rank(environment, function, given):
+    os.environ.clear()
+    os.environ.update(environment)
+    function(*given)
+
+
 def on_ranks(count, function, *given):
     """Call a test module's function in `count` real processes, and return what each returned."""
     if 0 < torch.cuda.device_count() < count:
         pytest.skip(f"needs {count} GPUs, or none")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "call").write_bytes(pickle.dumps((function, given)))
-        program = f"import sys; sys.path.insert(0, {str(ROOT)!r}); import tests.support as s; s.serve({folder!r})"
-        assert launch_local([sys.executable, "-c", program], count) == 0
+        ranks = start_ranks(count, Path(folder, "store"), _serve, folder, function, given)
+        try:
+            assert first_failure({process.name: lambda own=process: own.exitcode for process in ranks}) == 0
+        finally:
+            for process in ranks:
+                process.kill()
         return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(count)]
 
 
-def serve(folder):
-    from gatepool.parallel import join_ranks
-
-    function, given = pickle.loads(Path(folder, "call").read_bytes())
+def _serve(folder, function, given):
     join_ranks(even_alone=True)
     Path(folder, str(torch.distributed.get_rank())).write_bytes(pickle.dumps(function(*given)))
     torch.distributed.barrier()

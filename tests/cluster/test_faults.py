@@ -1,23 +1,21 @@
 """Real ranks that are killed, signalled and stalled."""
 
 import json
-import multiprocessing
-import os
 import random
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import psutil
 import pytest
 import torch
 
-from gatepool.environment import STORE_VARIABLE
 from gatepool.parallel import rank
 from gatepool.tasks.classification import Classification
 from tests.hosts import until
-from tests.support import ROOT, SMALL, arguments, assert_same_run, last_logged_step, logged, train_small
+from tests.support import ROOT, SMALL, arguments, assert_same_run, last_logged_step, logged, start_ranks, train_small
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="forks its ranks, and needs two")
 
@@ -34,19 +32,8 @@ SETTINGS = {
 }
 
 
-def as_rank(number, store, data, out):
-    os.environ |= {"RANK": str(number), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", STORE_VARIABLE: str(store)}
-    train_small(data, out, **SETTINGS)
-
-
-def start_ranks(data, out, sitting):
-    """Forked from a server that has done the imports, which would take most of the time."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gatepool.engine.training", "torch._dynamo", "pytest", "webdataset"])
-    ranks = [context.Process(target=as_rank, args=(n, f"{out}-{sitting}", data, out)) for n in range(2)]
-    for process in ranks:
-        process.start()
-    return ranks
+def start_training(data, out, sitting):
+    return start_ranks(2, f"{out}-{sitting}", partial(train_small, data, out, **SETTINGS))
 
 
 def finish(ranks):
@@ -59,10 +46,10 @@ def test_twenty_kills_change_nothing(features, tmp_path):
     def half_written():
         return [path for path in out.glob("checkpoints/*") if not (path / "checkpoint.json").exists()]
 
-    assert finish(start_ranks(features, tmp_path / "whole", 0)) == [0, 0]
+    assert finish(start_training(features, tmp_path / "whole", 0)) == [0, 0]
     chance, out, during_a_save = random.Random(0), tmp_path / "killed", 0
     for sitting, step in enumerate(sorted(chance.sample(range(STEPS - 20), 20))):
-        ranks = start_ranks(features, out, sitting)
+        ranks = start_training(features, out, sitting)
         if sitting % 5 == 4:
             time.sleep(chance.uniform(0, 0.4))  # While it starts and loads.
         else:
@@ -77,7 +64,7 @@ def test_twenty_kills_change_nothing(features, tmp_path):
         for process in ranks:
             process.kill()
         assert -signal.SIGKILL in finish(ranks)
-    assert finish(start_ranks(features, out, "last")) == [0, 0]
+    assert finish(start_training(features, out, "last")) == [0, 0]
     assert during_a_save >= 3
     assert not half_written()
     assert_same_run(tmp_path / "whole", out)

@@ -11,7 +11,7 @@ from gatepool.config.tree import DecodeConfig
 from gatepool.data.dataset import Split
 from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import Checkpoints
-from gatepool.engine.extracting import ExtractingLoader
+from gatepool.engine.extracting_loader import ExtractingLoader
 from gatepool.engine.run import Run
 from gatepool.engine.scoring import task_with
 from gatepool.errors import GatepoolError

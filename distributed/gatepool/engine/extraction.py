@@ -23,7 +23,7 @@ from gatepool.data.manifest import MANIFEST, Extraction, Manifest
 from gatepool.data.sources.item import Sample
 from gatepool.data.staging import Staging, keep_receipt, read_receipt, staging
 from gatepool.data.writing import add_split, index_name, labels_in, shard_spans, write_samples
-from gatepool.engine.extracting import ExtractingLoader
+from gatepool.engine.extracting_loader import ExtractingLoader
 from gatepool.engine.runtime import repeatable
 from gatepool.errors import DamagedError, GatepoolError, unknown
 from gatepool.models.pretrained.extractor import FrozenEncoder, fit_projection

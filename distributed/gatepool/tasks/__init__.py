@@ -12,12 +12,12 @@ from gatepool.tasks.captioning import Captioning, SelfCritical
 from gatepool.tasks.classification import Classification
 from gatepool.tasks.distilled import Distilled
 from gatepool.tasks.evidential import Evidential
-from gatepool.tasks.pretraining import CaptionedClassification, Pretraining
 from gatepool.tasks.regression import Regression
 from gatepool.tasks.retrieval import ChoiceRetrieval, Retrieval, SummedRetrieval
 from gatepool.tasks.semi_supervised import SemiSupervised
 from gatepool.tasks.slots import SlotFilling
 from gatepool.tasks.transfer import HighLevel, JointAdaptation, LowLevel
+from gatepool.tasks.vilbert import CaptionedClassification, Pretraining
 
 __all__ = ["Task", "build_task", "model_class", "task_class"]
 

@@ -26,16 +26,7 @@ _TIME_COLUMN = re.compile(r"(.*[ _])?(start|end|stop)([ _].*|time)?")
 
 def read_table(table: Location, split: str | None, named: Columns) -> dict[str, list[FileItem]]:
     header, rows = _read(table, named)
-    targets, texts = named.targets, {name: list(map(str.lower, own)) for name, own in named.texts_among(header).items()}
-    columns = [name.strip().lower() for name in targets or named.labels or ["label"]]
-    needs_no_labels = CAPTION in texts or set(header) <= {"path", "split", "group", *texts}
-    if not (named.labels or targets) and "label" not in header and needs_no_labels:
-        columns = []
-    for column in {column for own in texts.values() for column in own} - set(header):
-        raise GatepoolError(f"{table}: {unknown('column', column, header)}")
-    for column in columns:
-        if column not in header:
-            raise GatepoolError(f"{table}: {unknown('column', column, header)} (name the labels with --labels)")
+    targets, (columns, texts) = named.targets, _chosen_columns(table, header, named)
     if split and all(row.get("split") for row in rows.values()):
         raise GatepoolError(f"{table} has a split column, so leave out --split")
     labels = row_labels(table, rows, [] if targets else columns, named.separator)
@@ -78,6 +69,22 @@ def read_table(table: Location, split: str | None, named: Columns) -> dict[str, 
     for row_split, item in found.values():
         splits.setdefault(row_split, []).append(item)
     return splits
+
+
+def _chosen_columns(table: Location, header: list[str], named: Columns) -> tuple[list[str], dict[str, list[str]]]:
+    """Those of the labels or targets, and of each text modality."""
+    texts = {name: list(map(str.lower, own)) for name, own in named.texts_among(header).items()}
+    for column in {column for own in texts.values() for column in own} - set(header):
+        raise GatepoolError(f"{table}: {unknown('column', column, header)}")
+    columns = [name.strip().lower() for name in named.targets or named.labels]
+    if not columns and (
+        "label" in header or not (CAPTION in texts or set(header) <= {"path", "split", "group", *texts})
+    ):
+        columns = ["label"]
+    for column in columns:
+        if column not in header:
+            raise GatepoolError(f"{table}: {unknown('column', column, header)} (name the labels with --labels)")
+    return columns, texts
 
 
 def _merge(first: FileItem, later: FileItem) -> None:

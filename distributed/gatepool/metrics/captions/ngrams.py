@@ -15,9 +15,9 @@ _ORDERS, _LENGTH_SIGMA = 4, 6
 
 def _hashed(hashes: Array, numbers: Array) -> Array:
     """Two rounds of SplitMix64's mixing."""
-    mixed: Array = (hashes + numbers.astype(np.uint64) + 1) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> 29)) * np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> 32
+    once = (hashes + numbers.astype(np.uint64) + 1) * np.uint64(0xBF58476D1CE4E5B9)
+    twice = (once ^ (once >> 29)) * np.uint64(0x94D049BB133111EB)
+    mixed: Array = twice ^ (twice >> 32)
     return mixed
 
 

@@ -29,8 +29,7 @@ class Media:
 
     @cached_property
     def _suffixes_and_folders(self) -> set[str]:
-        paths = (item.path for alike in self._by_stem.values() for item in alike)
-        return {each for path in paths for each in (path.suffix.lower(), f"{path.parent.name}/")}
+        return {each for alike in self._by_stem.values() for item in alike for each in _suffix_and_folder(item.path)}
 
     def find(self, name: str, number: object = None) -> FileItem | None:
         """`name` is the key, and regions go by the picture's `number`.
@@ -39,21 +38,11 @@ class Media:
         Otherwise a missing picture would be replaced by a namesake, such as its mask.
         """
         path = PurePosixPath(name.replace("\\", "/"))
-        suffix, known = path.suffix.lower() * (path.suffix.lower() in SUFFIXES), self._suffixes_and_folders
+        suffix, folder = path.suffix.lower() if path.suffix.lower() in SUFFIXES else "", f"{path.parent.name}/"
+        wanted = {suffix, folder} & self._suffixes_and_folders
         by_number = [item for item in self._by_stem.get(str(number), []) if isinstance(item, Regions)]
-        exact = [
-            item
-            for item in self._by_stem.get(path.stem if suffix else path.name, by_number)
-            if isinstance(item, Regions)
-            or (
-                (not suffix or suffix not in known or item.path.suffix.lower() == suffix)
-                and (
-                    not path.parent.name
-                    or f"{path.parent.name}/" not in known
-                    or item.path.parent.name == path.parent.name
-                )
-            )
-        ]
+        alike = self._by_stem.get(path.stem if suffix else path.name, by_number)
+        exact = [item for item in alike if isinstance(item, Regions) or wanted <= _suffix_and_folder(item.path)]
         exact = [item for item in exact if item.path.parts[-len(path.parts) :] == path.parts] or exact
         if len({(item.path, item.size) for item in exact}) > 1:
             raise GatepoolError(f"{name} could be {some(item.path for item in exact)}: name its folder with --media")
@@ -64,3 +53,7 @@ class Media:
         if not self._by_stem:
             raise GatepoolError(f"found no pictures, videos or regions in {self.root}: name their folder with --media")
         return self.find(name, number) or FileItem(self.root / name, Stamp(0, ""), name)
+
+
+def _suffix_and_folder(path: Location) -> set[str]:
+    return {path.suffix.lower(), f"{path.parent.name}/"}
