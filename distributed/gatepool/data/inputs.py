@@ -63,7 +63,7 @@ def _expand(path: Location, schema: Schema) -> list[Input]:
     usable = {
         suffix
         for name, modality in schema.modalities.items()
-        for suffix in _BY_KIND.get(modality.raw_kind) or _BY_NAME.get(name, ())
+        for suffix in _BY_KIND.get(modality.raw_kind) or _BY_NAME.get(name, set())
     }
     files = [
         (file, None if is_tar else each)
