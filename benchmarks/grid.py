@@ -34,12 +34,11 @@ def tested(recipe, data, settings):
 
 def captions(data, flickr, images):
     gatepool.pack(flickr, images)
-    longer = {"train.epochs": 30}
     experiments = {
-        "fgm": ("fgm", {}),
-        "lstm": ("mean-pool-lstm", longer),
-        "lstm on netvlad": ("mean-pool-lstm", longer | {"model.pooling": "netvlad"}),
-        "lstm pretrained on images": ("mean-pool-lstm", longer | {"source": images, "stages.0.epochs": 3}),
+        "fgm": ("fgm", {"train.epochs": 20}),
+        "lstm": ("mean-pool-lstm", {}),
+        "lstm on netvlad": ("mean-pool-lstm", {"model.pooling": "netvlad"}),
+        "lstm pretrained on images": ("mean-pool-lstm", {"source": images, "stages.0.epochs": 3}),
     }
     for name, (recipe, settings) in experiments.items():
         record("grid.json", f"captions, {name}", tested(recipe, data, settings))

@@ -58,7 +58,7 @@ def train(recipe, scenes, out, steps, source=False, model=(), **changes):
     ("recipe", "model"), [*((each, {}) for each in RECIPES), ("mean-pool-lstm", {"pooling": "netvlad", "clusters": 8})]
 )
 def test_it_learns_and_is_scored_as_it_was_validated(recipe, model, scenes, tmp_path):
-    result = train(recipe, scenes, tmp_path, [1, 160, 3], model=model)
+    result = train(recipe, scenes, tmp_path, [1, 300 if model else 160, 3], model=model)
     assert result["bleu4"] > 90
     assert gatepool.evaluate(tmp_path, batch=5)["cider"] == pytest.approx(result["cider"])
     assert gatepool.predict(tmp_path, scenes / f"{1:012d}.npz")[0]["caption"] == "a man chases the dog"

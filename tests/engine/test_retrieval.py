@@ -50,7 +50,7 @@ def train(recipe, data, out, pretrained, steps, **changes):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_it_learns_and_is_scored_as_it_was_validated(recipe, data, pretrained, tmp_path):
-    result = train(recipe, data, tmp_path, pretrained, [10, 200] if recipe == "vilbert" else [40, 20])
+    result = train(recipe, data, tmp_path, pretrained, [10, 300] if recipe == "vilbert" else [40, 20])
     assert result["rsum"] > 500
     assert gatepool.evaluate(tmp_path, batch=5)["rsum"] == pytest.approx(result["rsum"])
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from filelock import FileLock
 
 # What any CUDA device gives a block without being asked for more.
 SHARED_BYTES = 48 * 1024
@@ -14,12 +15,18 @@ SHARED_BYTES = 48 * 1024
 
 @pytest.fixture(scope="module", params=[80, 90], ids=["sm_80", "sm_90"])
 def report(request, tmp_path_factory):
-    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    env["TRITON_CACHE_DIR"] = str(tmp_path_factory.mktemp("triton"))
-    command = [sys.executable, "-m", "tests.kernels.compile_kernels", str(request.param)]
-    result = subprocess.run(command, cwd=request.config.rootpath, env=env, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    """Built once for all of pytest's workers."""
+    base = tmp_path_factory.getbasetemp()
+    path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"sm_{request.param}.json"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+            env["TRITON_CACHE_DIR"] = str(tmp_path_factory.mktemp("triton"))
+            command = [sys.executable, "-m", "tests.kernels.compile_kernels", str(request.param)]
+            result = subprocess.run(command, cwd=request.config.rootpath, env=env, capture_output=True, text=True)
+            assert result.returncode == 0, result.stderr
+            path.write_text(result.stdout)
+    return json.loads(path.read_text())
 
 
 def test_every_kernel_is_built(report):

@@ -55,8 +55,8 @@ def test_a_written_sentence_has_the_words_that_were_scored(text):
 
 
 def test_meteor_is_the_official_one_or_none(monkeypatch):
-    said, wanted = [["tomatoes", "cutting"]], [[["tomato", "cuts"], ["rain"]]]
-    if shutil.which("java"):  # One chunk of stems, which weigh 0.6.
-        assert meteor(said, wanted)["meteor"] == pytest.approx(60)
+    said, wanted = [["red", "tomato"], ["green", "rain"]], [[["kitchen"], ["red", "tomato"]], [["loud", "zebra"]]]
+    if shutil.which("java"):  # Half of the corpus's words match, with no chunk to pay for.
+        assert meteor(said, wanted)["meteor"] == pytest.approx(50)
     monkeypatch.setenv("PATH", "")
     assert meteor(said, wanted) == {}
