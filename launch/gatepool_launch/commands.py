@@ -190,6 +190,8 @@ def _evaluate(options: Options) -> Result:
 
 def _predict(options: Options) -> Result:
     runs = [options.folder, *options.others]
+    if options.query and (options.kaggle or options.coco or options.draw):
+        raise gatepool.GatepoolError("--query finds matches, which --kaggle, --coco and --draw do not take")
     if options.query:
         return {"predictions": gatepool.search(runs, options.inputs, options.query, top=options.top)}
     chosen = {name: getattr(options, name) for name in ("top", "kaggle", "coco", "draw", "beam", "temperature")}

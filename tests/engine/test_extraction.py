@@ -97,6 +97,11 @@ def test_two_ranks_finish_what_one_began_and_a_new_split_is_added(stills, pretra
         gatepool.extract(source, tmp_path / "whole", {"image": encoder})
 
 
+def test_the_launchers_take_it(capsys):
+    assert main(["launch", "slurm", "--dry-run", "--", "extract", "data", "out", "image=microsoft/resnet-50"]) == 0
+    assert "requeue" in capsys.readouterr().out
+
+
 def test_an_encoder_whose_weights_have_changed_is_refused(stills, pretrained, tmp_path):
     encoder = shutil.copytree(pretrained / "dinov2", tmp_path / "encoder")
     gatepool.extract(stills, tmp_path / "data", {"image": encoder}, grid=1)

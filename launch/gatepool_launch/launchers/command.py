@@ -15,7 +15,7 @@ from gatepool_launch.launchers import hostfile, kubernetes, local, slurm, torchr
 from gatepool_launch.launchers.job import Job
 from gatepool_launch.options import Options, Result, add_command, positive, search_config, whole
 
-_LAUNCHABLE = ("train", "eval", "predict", "bench", "pack", "doctor")
+_LAUNCHABLE = ("train", "eval", "predict", "bench", "pack", "extract", "doctor")
 _TRAIN = "-- train gated-netvlad data=data out=run"
 
 Request = TypeVar("Request", slurm.Request, kubernetes.Request)

@@ -14,7 +14,7 @@ from gatepool_launch.launchers.job import Job
 
 CPUS_FOR_A_GPU = 8
 _NOTICE_SECONDS = 300
-_RESUMABLE = ("train", "tune", "pack")
+_RESUMABLE = ("train", "tune", "pack", "extract")
 
 _SCRIPT = """\
 #!/bin/bash

@@ -35,7 +35,9 @@ def list_source(
         splits = spool_samples(source, spool, split, columns)
     elif (path := locate(source).absolute()).suffix.lower() == ".parquet":
         splits = spool_samples(read_parquet(path, columns), spool, split, replace(columns, captions=()))
-    elif not columns and (layout := read_layout(path, split, media)):
+    elif layout := read_layout(path, split, media):
+        if replace(columns, captions=()):
+            raise GatepoolError(f"{path} is a public layout, so leave out --labels, --targets, --separator and --text")
         splits, media = layout, None
     else:
         splits = _list_files(path, split, columns)

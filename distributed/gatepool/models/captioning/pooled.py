@@ -46,7 +46,7 @@ class PooledLSTM(Captioner):
         x, after = self.words.embedding(tokens), list[Tensor]()
         for number, layer in enumerate(self.layers):
             if number == self._sees_video:
-                x = torch.cat([x, memory[0][:, None, None].expand(*tokens.shape, -1)], -1)
+                x = torch.cat([x.to(memory[0].dtype), memory[0][:, None, None].expand(*tokens.shape, -1)], -1)
             before = tuple(each.flatten(0, 1)[None].contiguous() for each in state[2 * number : 2 * number + 2])
             x, last = layer(x.flatten(0, 1).to(before[0].dtype), before)
             x = x.view(*tokens.shape, -1)
