@@ -22,12 +22,12 @@ EXPERIMENTS = {
     "imram": ("imram", NARROW | {"train.epochs": 5, "stages.0.epochs": 0.5}),
     "sgraf": (
         "sgraf",
-        NARROW | {"model.similarity_width": 32, "train.batch": 32, "train.epochs": 3, "stages.0.epochs": 0.5},
+        NARROW | {"model.similarity_width": 32, "train.batch": 32, "train.epochs": 4},
     ),
     "vilbert": ("vilbert", {"validation_subset": 100, "stages.0.epochs": 2, "train.epochs": 3}),
     "mean-pool-lstm": ("mean-pool-lstm", {"train.epochs": 12, "validation_subset": 300}),
     "show-attend-tell": ("show-attend-tell", {"train.epochs": 10, "validation_subset": 300}),
-    "aoanet": ("aoanet", {"train.epochs": 10, "stages.2.epochs": 2, "validation_subset": 300}),
+    "aoanet": ("aoanet", {"train.epochs": 10, "validation_subset": 300}),
 }
 TEST_ITEMS = {"vilbert": 200}
 

@@ -64,10 +64,15 @@ def test_it_learns_and_is_scored_as_it_was_validated(recipe, model, scenes, tmp_
     assert gatepool.predict(tmp_path, scenes / f"{1:012d}.npz")[0]["caption"] == "a man chases the dog"
 
 
-def test_self_critical_training_raises_cider(scenes, tmp_path):
+@pytest.mark.parametrize("baseline", ["samples", "greedy"])
+def test_self_critical_training_raises_cider(baseline, scenes, tmp_path):
     gatepool.train(
         "mean-pool-lstm",
-        {"model": {"width": 16, "word_width": 16}, "train.validate_every": 999, "decode": {"words": 7, "beam": 1}},
+        {
+            "model": {"width": 16, "word_width": 16, "baseline": baseline},
+            "train.validate_every": 999,
+            "decode": {"words": 7, "beam": 1},
+        },
         stages=[{"steps": 20, "lr": 0.02}, {"task": "self-critical", "steps": 60, "lr": 0.01}],
         data=scenes / "videos",
         out=tmp_path,

@@ -131,6 +131,7 @@ class ModelConfig(Section):
     coverage: NonNegativeFloat = 0
     label_smoothing: float = Field(0, ge=0, le=0.5)
     scheduled_sampling: Share = 0
+    baseline: Literal["samples", "greedy"] = "samples"
     template: dict[str, str] = {}
 
     mmd_weight: NonNegativeFloat = 1

@@ -5,4 +5,4 @@ decode: {beam: 2}
 stages:
   - {main: source, epochs: 8}
   - {}
-  - {task: self-critical, epochs: 3, lr: 1e-4}
+  - {task: self-critical, epochs: 4, lr: 2e-4}

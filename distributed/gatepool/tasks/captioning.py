@@ -121,7 +121,12 @@ class Captioning(Describing):
 
 
 class SelfCritical(Captioning):
-    """Sampled sentences are made likelier as far as their CIDEr-D beats the greedy one's (Rennie et al., 2017)."""
+    """Sampled sentences are made likelier as far as their CIDEr-D beats the model's own usual score."""
+
+    def __init__(self, model: nn.Module, schema: Schema, config: Config) -> None:
+        super().__init__(model, schema, config)
+        if config.model.baseline == "samples" and config.input.text.captions < 2:
+            raise GatepoolError("with input.text.captions=1 there are no other samples: set model.baseline=greedy")
 
     def prepare(self, training: Split) -> None:
         """The end token counts as a word, or sentences would learn to stop in the middle."""
@@ -136,17 +141,22 @@ class SelfCritical(Captioning):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.rows is not None
         model, steps, drawn = self.model, self._config.decode.words, self._config.input.text.captions
-        with torch.no_grad(), _evaluating(model):
-            greedy, _ = sample(model, model.remember(batch.inputs), steps, every_step=True)
         tokens, log_probabilities = sample(model, model.remember(batch.inputs), steps, drawn, 1, every_step=True)
-
-        sentences = [
-            [each for each in row if each != PAD] for row in torch.cat([greedy, tokens], 1).flatten(0, 1).tolist()
-        ]
-        items = self._rows.searchsorted(batch.rows.numpy(force=True)).repeat(1 + drawn)
-        rewards = log_probabilities.new_tensor(self._cider.scores(sentences, items)).view(-1, 1 + drawn)
-        advantages = rewards[:, 1:] - rewards[:, :1]
+        rewards = self._rewards(tokens, batch.rows)
+        if self._config.model.baseline == "greedy":
+            with torch.no_grad(), _evaluating(model):
+                greedy, _ = sample(model, model.remember(batch.inputs), steps, every_step=True)
+            advantages = rewards - self._rewards(greedy, batch.rows)
+        else:
+            advantages = rewards - (rewards.sum(1, keepdim=True) - rewards) / (drawn - 1)
         return {"self_critical": _for_each_word(-(advantages * log_probabilities.sum(-1)).sum(), tokens != PAD)}
+
+    def _rewards(self, tokens: Tensor, rows: Tensor) -> Tensor:
+        sentences = [[each for each in row if each != PAD] for row in tokens.flatten(0, 1).tolist()]
+        items = self._rows.searchsorted(rows.numpy(force=True)).repeat(tokens.shape[1])
+        return torch.tensor(self._cider.scores(sentences, items), dtype=torch.float32, device=rows.device).view(
+            len(rows), -1
+        )
 
 
 def _for_each_word(total: Tensor, real: Tensor) -> Tensor:
