@@ -9,6 +9,7 @@ import torch
 
 import gatepool
 from gatepool import GatepoolError
+from gatepool.config.loading import read_recipe
 from gatepool.engine.checkpoint import WEIGHTS, Checkpoints
 from gatepool_launch.cli import main
 from tests.support import logged, on_ranks
@@ -44,7 +45,7 @@ def train(recipe, data, out, pretrained, steps, **changes):
     model = {"width": 16, "word_width": 8, "similarity_width": 8, "dropout": 0, "pooled_dropout": 0, "word_dropout": 0}
     model |= {"encoders": {"caption": str(pretrained / "bert")}} if "vilbert" in recipe else {}
     settings = {"batch": 16, "lr": 0.01, "pretrained_lr": 1, "validate_every": 999, "log_every": 1, "precision": "fp32"}
-    stages = {"stages": [{"task": "summed-retrieval"}, {}]} if recipe == "sgraf" else {}  # So that both losses run.
+    stages = {"stages": read_recipe("scan")["stages"]} if recipe == "sgraf" else {}  # So that both losses run.
     stages |= {f"stages.{number}.steps": count for number, count in enumerate(steps)}
     return gatepool.train(recipe, {"model": model, "train": settings | changes, **stages}, data=data, out=out)
 
