@@ -17,7 +17,7 @@ from benchmarks.baselines.plain_beam import beam_search_of_one
 from gatepool.bench.timing import seconds_each
 from gatepool.data.dataset import Dataset
 from gatepool.data.words import words_of
-from gatepool.engine.ensembles import Trained
+from gatepool.engine.trained import Trained
 from gatepool.metrics.captions.ngrams import CiderD
 from gatepool.models.captioning.decoding import beam_search
 from gatepool.parallel import local_device

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from gatepool_kernels import Frames
+from gatepool_kernels.frames.state import BYTE_STEP, BYTE_ZERO
 
-__all__ = ["TARGET", "UNLABELLED", "Batch", "Frames"]
+__all__ = ["TARGET", "UNLABELLED", "Batch", "Frames", "mean"]
 
 UNLABELLED, TARGET = "unlabelled", "target"
 
@@ -27,3 +29,17 @@ class Batch(NamedTuple):
     """[batch * drawn, tokens]: each sample's, next to each other. One that it lacks has length 0."""
     rows: Tensor | None = None
     """[batch]: which samples of the split these are. A batch may hold one twice."""
+
+
+def mean(frames: Frames) -> Tensor:
+    """[batch, width]. A sample that has no frames gives zeros."""
+    lengths = frames.lengths.clamp(min=1)[:, None]
+    if frames.values.dtype != torch.uint8 or frames.picks is not None:
+        return frames.dense().sum(1) / lengths
+    # Decoding is linear, so bytes are averaged first.
+    shares = (
+        frames.mask if frames.scales is None else frames.scales[:, : frames.extent].where(frames.mask, 0)
+    ) / lengths
+    with torch.autocast(shares.device.type, enabled=False):
+        sums = (shares[:, None] @ frames.values.to(shares.dtype))[:, 0]
+    return sums * BYTE_STEP + shares.sum(1, keepdim=True) * BYTE_ZERO

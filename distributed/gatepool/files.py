@@ -1,5 +1,6 @@
 """Text files, and versioned JSON documents."""
 
+import hashlib
 import json
 from typing import Self
 
@@ -15,11 +16,23 @@ def write_text(path: Location, text: str) -> None:
 
 
 def read_text(path: Location) -> str:
+    """UTF-8, or UTF-16 as Excel and PowerShell save it."""
+    data = read_bytes(path)
     try:
-        return read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise GatepoolError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def printable(name: str) -> str:
+    """A file's name need not be UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def digest(subject: object) -> str:
+    """A file name that stands for all that `subject`'s `repr` says."""
+    return hashlib.sha256(ascii(subject).encode()).hexdigest()[:20]
 
 
 def inert(cell: str) -> str:

@@ -64,6 +64,8 @@ class Extractor(BaseModel):
     projection: str | None = None
     """Centring, whitening and scale, as safetensors in base64."""
     quantised: bool = False
+    weights: str | None = Field(None, repr=False)
+    """An export's copy of the encoder's, to be read in place of the hub's while it is there."""
 
     @property
     def has_class_token(self) -> bool:
@@ -113,8 +115,12 @@ class Schema(BaseModel):
     """For a model that fills them, each label column's words in training."""
     images_are_video: bool = False
     """Whether data without `video` gives its `image` instead, as a video of one frame."""
+    ignored: list[str] = []
+    """Modalities that count as absent whatever the data holds, since the model was fine-tuned without them."""
 
     def name_among(self, modality: str, stored: Container[str]) -> str:
+        if modality in self.ignored:
+            return ""
         stands_in = self.images_are_video and modality == "video" and modality not in stored
         return "image" if stands_in else modality
 

@@ -1,7 +1,8 @@
 """Prepares tensors and the device for a kernel launch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,14 @@ def launching_on(device: torch.device) -> Iterator[None]:
     current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
     with current, torch.autocast(device.type, enabled=False):
         yield
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile is to compile around the kernels, and not to trace their launches.
+
+    As a decorator, `disable` would import the compiler for everyone.
+    """
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
 def as_rows(x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -17,6 +18,7 @@ from gatepool_launch.launchers.processes import end_with_parent, shell_status
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(sys.argv[1:] if arguments is None else arguments)
+    sys.path.append(str(Path.cwd()))  # For users' own classes, as under `python -m` and so under a launcher.
     first_rank = os.environ.get("RANK", "0") == "0"
     logger = logging.getLogger("gatepool")
     logger.handlers = [_AboveProgressBar()]

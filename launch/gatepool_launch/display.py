@@ -1,6 +1,6 @@
 """Results as text for a terminal."""
 
-from gatepool.config.loading import flatten
+from gatepool.config.nested import flatten
 from gatepool.errors import some
 from gatepool_launch.options import Result
 
@@ -41,17 +41,32 @@ def predictions(result: Result) -> str:
         if "matches" in each:
             rows = (f"  {m['score']:.3f}  {m['input']}  {m.get('caption', '')}".rstrip() for m in each["matches"])
             return "\n".join([f"{each['input']}:", *rows])
-        if "caption" in each:
-            return f"{each['input']}: {each['caption']}" + (f" ({each['drawing']})" if "drawing" in each else "")
-        if "embedding" in each:
-            return f"{each['input']}: {' '.join(f'{value:.5f}' for value in each['embedding'])}"
-        labels = [f"{label['label']} {label['score']:.3f}" for label in each.get("labels", ())]
-        rest = {name: value for name, value in each.items() if name not in ("input", "labels")}
-        return f"{each['input']}: " + ", ".join(
-            [*labels, *(f"{name} {value:.4g}" for name, value in flatten(rest).items())]
-        )
+        return f"{each['input']}: {answer(each)}"
 
-    return "\n".join(map(line, result["predictions"]))
+    return "\n".join(map(line, result["predictions"])) if "predictions" in result else table(result)
+
+
+def answer(prediction: Result) -> str:
+    """A star marks a label that reaches its threshold."""
+    if "error" in prediction:
+        return f"error: {prediction['error']}"
+    if "caption" in prediction:
+        return f"{prediction['caption']}" + (f" ({prediction['drawing']})" if "drawing" in prediction else "")
+    if "embedding" in prediction:
+        return " ".join(f"{value:.5f}" for value in prediction["embedding"])
+    chosen = prediction.get("chosen", ())
+    labels = [
+        f"{each['label']} {each['score']:.3f}{'*' * (each['label'] in chosen)}" for each in prediction.get("labels", ())
+    ]
+    rest = {name: value for name, value in prediction.items() if name not in ("input", "labels", "chosen")}
+    return ", ".join([*labels, *(f"{name} {value:.4g}" for name, value in flatten(rest).items())])
+
+
+def exported(result: Result) -> str:
+    rows = {"export": result["export"], "files": ", ".join(result["files"]), "size": f"{result['bytes'] / 1e6:,.1f} MB"}
+    if "onnx_difference" in result:
+        rows["onnx"] = f"checked in onnxruntime, within {result['onnx_difference']:.1e} of torch"
+    return table(rows)
 
 
 def benchmark(result: Result) -> str:

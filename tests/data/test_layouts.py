@@ -100,7 +100,7 @@ def test_flickr_takes_its_splits_from_the_lists(tmp_path):
     write(tmp_path / "f/Flickr_8k.trainImages.txt", "a.jpg\n\n")
     write(tmp_path / "f/val.txt", "b")
     write(tmp_path / "f/images/a.jpg", image_bytes("red"))
-    with pytest.raises(GatepoolError, match=r"b\.jpg: cannot be read"):
+    with pytest.raises(GatepoolError, match=r"b\.jpg: no such file"):
         gatepool.pack(tmp_path / "f", tmp_path / "a")
     write(tmp_path / "f/images/b.jpg", image_bytes("red"))
     assert packed(tmp_path / "f", tmp_path / "a") == {

@@ -52,3 +52,12 @@ def test_holding_out_keeps_groups_whole_and_leaves_some_to_train_on(numbers):
     assert not set(groups[marked]) & set(groups[~marked])
     assert not marked.all()
     assert marked.any() == (len(set(numbers)) > 1)
+
+
+@given(st.integers(0, 10**6))
+def test_a_group_with_much_of_a_class_is_not_held_out(seed):
+    sizes = np.array([19, 6, 21, 4, 13, 8, 4])
+    groups = np.array([group_hash(f"{seed}-{number}") for number in range(7)], np.uint64).repeat(sizes)
+    marked = held_out(groups, lambda: np.array([0, 0, 1, 1, 2, 2, 2]).repeat(sizes)[:, None])
+    assert marked.sum() >= 8
+    assert sizes.repeat(sizes)[marked].max() <= 8

@@ -105,7 +105,7 @@ def test_adding_a_split_keeps_the_ids_and_the_held_out_samples(tmp_path):
     assert after.manifest.classes.names == ["green", "red", "blue"]
     assert after.fingerprint() == before.fingerprint()
     assert (len(after.split("train")), len(after.split("dev"))) == (18, 2)
-    assert "count as misses: blue" in gatepool.inspect(tmp_path / "data")["problems"][0]
+    assert "count as misses: blue" in gatepool.inspect(tmp_path / "data")["problems"][-1]
     with pytest.raises(GatepoolError, match="already has the split 'test'"):
         gatepool.pack(tmp_path / "b", tmp_path / "data", split="test")
 
@@ -135,7 +135,7 @@ def test_a_bad_file_is_named_and_nothing_is_written(tmp_path):
     gatepool.pack(bad, tmp_path / "data", split="test", skip_bad=True)
     report = gatepool.inspect(tmp_path / "data")
     assert report["splits"]["test"] == 1
-    assert "broken.mp4" in report["problems"][0]
+    assert "broken.mp4" in report["problems"][-1]
 
 
 def test_someone_elses_folder_is_not_written_into(tmp_path):
@@ -159,7 +159,7 @@ def test_a_silent_video_lacks_the_sound_modality(tmp_path):
     [
         (np.array([[1.0, np.nan]]), "NaN"),
         (np.zeros((2, 3)), "width 3, but elsewhere .* width 2|width 2, but elsewhere .* width 3"),
-        (np.array([{"pickled": 1}]), "allow_pickle"),
+        (np.array([{"pickled": 1}]), "not object"),
     ],
 )
 def test_bad_arrays_are_named(array, message, tmp_path):

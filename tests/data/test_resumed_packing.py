@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -7,7 +6,7 @@ import pytest
 
 import gatepool
 from gatepool import GatepoolError
-from gatepool.data.sources.item import FileItem
+from tests.crashing import Crashing
 from tests.hosts import until
 from tests.support import command
 
@@ -55,12 +54,7 @@ def test_every_bad_file_is_listed_and_only_its_shard_is_written_again(table, tmp
     np.save(tmp_path / "5.npy", np.ones((2, 3), "f4"))
     manifest = gatepool.pack(table, out, skip_bad=True, workers=1)
     assert len(times(out).items() - before.items()) == 1
-    assert (manifest.splits["train"].count, len(manifest.skipped)) == (1099, 1)
-
-
-class Crashing(FileItem):
-    def load(self, media):
-        return os._exit(1) if self.key == "7.npy" else super().load(media)
+    assert (manifest.splits["train"].count, len(manifest.notes)) == (1099, 1)
 
 
 def test_a_file_that_crashes_its_worker_is_named(table, tmp_path, monkeypatch):
@@ -68,7 +62,7 @@ def test_a_file_that_crashes_its_worker_is_named(table, tmp_path, monkeypatch):
     monkeypatch.setattr("gatepool.data.sources.table.FileItem", Crashing)
     manifest = gatepool.pack(table, tmp_path / "out", skip_bad=True, workers=2)
     assert manifest.splits["train"].count == 19
-    assert manifest.skipped == [f"{tmp_path / '7.npy'} crashes the decoder, or runs it out of memory"]
+    assert manifest.notes == [f"left out: {tmp_path / '7.npy'} crashes the decoder, or runs it out of memory"]
 
 
 def test_another_source_leaves_nothing_of_an_unfinished_pack(table, tmp_path):

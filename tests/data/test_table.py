@@ -1,12 +1,15 @@
 import csv
 
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gatepool import GatepoolError
 from gatepool.data.classes import assign_ids, clean_label, read_class_file, translation
 from gatepool.data.sources.columns import Columns
+from gatepool.data.sources.finding import find_files
+from gatepool.data.sources.item import MISSING
 from gatepool.data.sources.table import read_table
 from gatepool.schema import Classes
 
@@ -42,10 +45,40 @@ def read(tmp_path_factory):
         CLEAN.replace("é", "e\u0301"),
         CLEAN.replace("path,label,split", "Path,LABEL,Split").replace(",val", ",Validation"),
         "My videos, 2027\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("v/a.mp4", "V\\A.MP4"),
+        CLEAN.replace("v/", "C:\\Users\\me\\My Videos\\v\\"),
+        CLEAN.replace("v/", "\\\\server\\share\\v\\"),
+        CLEAN.replace("v/", "/Users/me/v/"),
+        CLEAN.replace("path,label", "File name,Class"),
     ],
 )
 def test_a_table_as_people_save_it(read, text):
     assert read(text) == {"v/a.mp4": ("train", ["cat"]), "v/b.mp4": ("val", ["café"])}
+
+
+def test_a_workbook_is_read_from_the_sheet_that_has_the_table(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.mp4").touch()
+    with xlsxwriter.Workbook(tmp_path / "labels.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "filmed in May")
+        sheet = book.add_worksheet()
+        for line, row in {1: ["My clips"], 3: ["Path", "Label"], 5: ["a.mp4"], 6: ["b.mp4"]}.items():
+            sheet.write_row(line, 1, row)
+        sheet.merge_range(5, 2, 6, 2, 7)
+    items = read_table(tmp_path / "labels.xlsx", None, Columns())["train"]
+    assert [(item.key, item.labels) for item in items] == [("a.mp4", ["7"]), ("b.mp4", ["7"])]
+    with pytest.raises(GatepoolError, match="cannot be read as a workbook"):
+        read_table((tmp_path / "a.mp4").rename(tmp_path / "empty.xlsx"), None, Columns())
+
+
+def test_a_lost_file_is_not_taken_for_a_namesake(tmp_path):
+    (tmp_path / "v").mkdir()
+    for name in ("v/a.mp4", "b.mp4", "v/Twin.mp4", "v/TWIN.mp4"):
+        (tmp_path / name).touch()
+    found = find_files(tmp_path, [r"D:\v\a.mp4", r"D:\v\b.mp4", "v/twin.mp4"])
+    assert [each.stamp == MISSING for each in found.values()] == [False, True, True]
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])), min_size=1, max_size=4))
@@ -82,12 +115,12 @@ def test_a_blank_label_is_no_label_and_a_space_is_no_list(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file,label\nv/a.mp4,x\n", "no header row with a column named 'path'"),
-        ("path,labels\nv/a.mp4,x\n", "did you mean 'labels'"),
+        ("where,label\nv/a.mp4,x\n", "no header row with a column named 'path'"),
+        ("video,audio,label\nv/a.mp4,v/b.mp4,x\n", "no header row with a column named 'path'"),
+        ("path,lable\nv/a.mp4,x\n", "did you mean 'lable'"),
         ("path,label,Label\nv/a.mp4,x,y\n", "more than one column"),
         ("path,label\n", "no rows"),
         ("path,start,label\nv/a.mp4,0,x\nv/a.mp4,5,y\n", "line 3: a second part of v/a.mp4"),
-        ("path,label\nv/a.mp4,x\nv/z.mp4,x\n", r"v/z.mp4 \(line 3\)"),
         ("path,label\nv/a.mp4,x,y\n", "line 2: 3 cells"),
         ('path,label\nv/a.mp4,"x\nv/b.mp4,y\n', "line 2.*quote"),
         ("path,label\nv/a.mp4,x;y\n", "add --separator ';'"),

@@ -63,8 +63,8 @@ def test_training_goes_on_while_a_checkpoint_is_written(features, tmp_path, monk
         return write(path, tensors)
 
     train_small(features, tmp_path / "plain", **EVERY_4)
-    write = checkpoint._write
-    monkeypatch.setattr(checkpoint, "_write", held_up)
+    write = checkpoint.write_tensors
+    monkeypatch.setattr(checkpoint, "write_tensors", held_up)
     train_small(features, tmp_path / "slow", **EVERY_4)
     for part in ("weights", "moments"):
         plain, slow = (tmp_path / run / f"checkpoints/step-000000004/{part}.safetensors" for run in ("plain", "slow"))
@@ -90,7 +90,7 @@ def test_a_validation_that_a_signal_cuts_short_is_made_up_for(features, tmp_path
         ["step-000000006"],
         [],
     )
-    monkeypatch.delattr(checkpoint, "_write")  # The saved tensors must not be put at risk by writing them again.
+    monkeypatch.delattr(checkpoint, "write_tensors")  # The saved tensors must not be put at risk by writing them again.
     assert train_small(features, tmp_path / "cut", **settings)["gap"] == expected["gap"]
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 

@@ -9,12 +9,15 @@ from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from gatepool.config.nested import assign
+from gatepool.config.stored import fine_tuning_recipe, model_file
 from gatepool.config.tree import Config, StageConfig
 from gatepool.errors import GatepoolError, unknown
 from gatepool.files import read_text
+from gatepool.storage import locate
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-_PATH_KEYS = ("data", "out", "source")
+_PATH_KEYS = ("data", "out", "source", "init", "wandb")
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -61,20 +64,6 @@ def to_yaml(config: Config, without: Iterable[str] = ()) -> str:
     return text.getvalue()
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
-    return flat
-
-
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
-    """By dotted key, as text for a message."""
-    before, after = flatten(old), flatten(new)
-    changed = [key for key in before | after if before.get(key) != after.get(key)]
-    return {key: f"{key} {before.get(key)} -> {after.get(key)}" for key in changed}
-
-
 def parse_yaml(text: str, origin: object) -> Any:
     if text.startswith("*"):  # A glob; YAML would take it for an alias.
         return text
@@ -88,6 +77,8 @@ def parse_yaml(text: str, origin: object) -> Any:
 
 def _read_recipe(name: str, folder: Path, descendants: tuple[Path, ...], default_space: bool) -> dict[str, Any]:
     path = RECIPES / f"{name}.yaml" if name in recipes() else (folder / name).resolve()
+    if not path.is_file() and (stored := model_file(locate(name) if "://" in name else path)):
+        return fine_tuning_recipe(stored)
     if not path.is_file():
         if path.suffix in (".yaml", ".yml"):
             raise GatepoolError(f"{folder / name}: no such file")
@@ -104,22 +95,6 @@ def _read_recipe(name: str, folder: Path, descendants: tuple[Path, ...], default
     for key, value in own.items():
         assign(tree, str(key), value)
     return tree
-
-
-def assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    """Set a dotted key. A mapping is merged into what is there."""
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            assign(tree, f"{key}.{name}", inner)
-        return
-    *parents, leaf = key.split(".")
-    node: Any = tree
-    try:
-        for part in parents:
-            node = node[int(part)] if isinstance(node, list) else node.setdefault(part, {})
-        node[int(leaf) if isinstance(node, list) else leaf] = str(value) if isinstance(value, Path) else value
-    except (AttributeError, IndexError, TypeError, ValueError):
-        raise GatepoolError(f"cannot set {key!r}: {'.'.join(parents)!r} has no such part") from None
 
 
 def validated(section: type[S], tree: dict[str, Any], prefix: str) -> S:

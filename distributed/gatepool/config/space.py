@@ -9,7 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from gatepool.config.loading import assign, flatten, parse_yaml, read_recipe, validated_config
+from gatepool.config.loading import parse_yaml, read_recipe, validated_config
+from gatepool.config.nested import assign, flatten
 from gatepool.config.tree import Config, TuneConfig
 from gatepool.errors import GatepoolError, unknown
 
@@ -19,6 +20,7 @@ _RANGES, _LISTS = ("uniform", "loguniform", "randint", "lograndint"), ("choice",
 _SHARED = (
     "data",
     "source",
+    "init",
     "out",
     "task",
     "validation_subset",

@@ -1,6 +1,7 @@
 """Every setting, with its default. docs/configuration.md describes them."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -15,6 +16,7 @@ from pydantic import (
     field_validator,
 )
 
+from gatepool.config.nested import flatten
 from gatepool.errors import GatepoolError, some
 
 
@@ -24,11 +26,17 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _with_dots(value: Any) -> Any:
+    """A key such as `inputs.encoders` arrives as two."""
+    return flatten(value) if isinstance(value, dict) else value
+
+
 T = TypeVar("T")
 OneOrMore = Annotated[list[T], BeforeValidator(_as_list), Field(min_length=1)]
 PictureSize = Annotated[int, Field(ge=16, le=1024)]
 Precision = Literal["auto", "bf16", "fp32"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+KAGGLE_PAIRS = 20
 
 
 def uses_bf16(precision: Precision, device_type: str) -> bool:
@@ -143,6 +151,13 @@ class ModelConfig(Section):
     norm_momentum: float = Field(0.1, gt=0, le=1)
     norm_eps: PositiveFloat = 1e-3
 
+    @property
+    def attention_heads(self) -> int:
+        """Only a model that has attention asks, so only there must they divide the width."""
+        if self.width % self.heads:
+            raise GatepoolError(f"model.heads={self.heads} does not divide model.width={self.width}")
+        return self.heads
+
 
 class DecodeConfig(Section):
     beam: int = Field(3, ge=1, le=100)
@@ -161,12 +176,14 @@ class TrainConfig(Section):
     batch: PositiveInt = 32
     accumulate: PositiveInt = 1
     trainable: OneOrMore[str] = ["*"]
+    frozen: Annotated[list[str], BeforeValidator(_as_list)] = []
     losses: OneOrMore[str] = ["*"]
     updates: list[UpdateConfig] = []
     streams: dict[Literal["unlabelled", "target"], NonNegativeInt] = {}
 
     lr: PositiveFloat = 1e-3
     pretrained_lr: PositiveFloat = 0.1
+    rates: Annotated[dict[str, PositiveFloat], BeforeValidator(_with_dots)] = {}
     schedule: Literal["cosine", "staircase", "constant"] = "cosine"
     warmup: Share = 0
     decay: float = Field(0.8, gt=0, le=1)
@@ -231,6 +248,22 @@ class ExtractConfig(Section):
     max_corrupt: float = Field(0.05, ge=0, le=0.5)
 
 
+class PredictConfig(Section):
+    """`gatepool predict`'s options, which docs/prediction.md describes."""
+
+    top: PositiveInt = 5
+    skip_bad: bool = False
+    kaggle: str | Path | None = None
+    coco: str | Path | None = None
+    draw: str | Path | None = None
+    beam: int | None = None
+    temperature: float | None = None
+
+    @property
+    def depth(self) -> int:
+        return max(self.top, KAGGLE_PAIRS) if self.kaggle else self.top
+
+
 class TuneConfig(Section):
     space: dict[str, Any] = {}
     trials: PositiveInt | None = None
@@ -259,6 +292,7 @@ class Config(Section):
     data: str
     out: str
     source: str | None = None
+    init: str | None = None
     seed: NonNegativeInt = 0
     modalities: OneOrMore[str] | None = None
     task: str | None = None
@@ -267,12 +301,20 @@ class Config(Section):
     validation_subset: PositiveInt | None = None
     max_corrupt: float = Field(0.05, ge=0, le=0.5)
     stall_seconds: PositiveFloat | None = 600
+    wandb: str | None = None
     input: InputConfig = InputConfig()
     model: ModelConfig = ModelConfig()
     decode: DecodeConfig = DecodeConfig()
     train: TrainConfig = TrainConfig()
     stages: list[dict[str, Any]] = []
     tune: TuneConfig = TuneConfig()
+
+    def without_places(self) -> Self:
+        """To hand to others. A plain path to the data stays, for `eval`, but a command or a query may hold a secret."""
+        data = "" if self.data.startswith("pipe:") or "?" in self.data else self.data
+        return self.model_copy(
+            update={"data": data, "out": "", "source": self.source and "-", "init": None, "wandb": None}
+        )
 
     def stage_settings(self) -> list[StageConfig]:
         """`train`, as each stage changes it. Without a `source`, its stages are left out."""

@@ -1,4 +1,4 @@
-"""A stored sample back to the members of a tar, so that it can go into another dataset."""
+"""A stored sample out of its shard: for another dataset, or to be looked at."""
 
 import io
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from gatepool.data.index import Encoding
 from gatepool.data.media.clip import Clip
 from gatepool.data.media.encoding import as_jpeg, as_wav
 from gatepool.data.media.formats import IMAGE_SUFFIXES, reading
+from gatepool.data.media.image import read_image
 from gatepool.data.sources.item import Sample, text_fields
 from gatepool.data.splits import group_hash
 from gatepool.storage import read_range
@@ -51,6 +52,20 @@ def _fields(split: Split, row: int, name: str) -> Sample:
         return {f"{name}.wav": as_wav(clip.sound())}
     frames = enumerate(clip.frames(range(length)))
     return {f"{name}.{number:06d}.jpg": as_jpeg(Image.fromarray(frame)) for number, frame in frames}
+
+
+def thumbnails(split: Split, row: int, name: str, count: int, side: int) -> list[Image.Image]:
+    """Up to `count` of a sample's pictures, evenly spread."""
+    where, shard = split.index.locations(name), split.shards[split.index.shards[row]]
+    count = min(count, length := int(where.lengths[row]))
+    numbers = [(2 * place + 1) * length // (2 * count) for place in range(count)]
+    with reading(split.describe(row)):
+        if where.encodings[row] != Encoding.CONTAINER:
+            return [read_image(io.BytesIO(read_range(shard, *where.extent(row, number))), side) for number in numbers]
+        media = split.manifest.media.model_copy(update={"short_side": side})
+        return list(
+            map(Image.fromarray, Clip(io.BytesIO(read_range(shard, *where.extent(row))), media).frames(numbers))
+        )
 
 
 def _suffix(picture: bytes) -> str:

@@ -1,13 +1,28 @@
-"""Corrupt samples: each is named, and too many stop the work."""
+"""Samples that cannot be read: each is named, and too many stop the work."""
 
 import logging
 from collections.abc import Iterable
 
+from gatepool.data.sources.item import MISSING, FileItem, Item
 from gatepool.errors import GatepoolError
 
 log = logging.getLogger(__name__)
 
-_FEWEST_TO_JUDGE = 1000
+_FEWEST_TO_JUDGE = _MOST_LISTED = 1000
+
+
+def refuse_missing(items: Iterable[Item]) -> None:
+    missing = (item.path for item in items if isinstance(item, FileItem) and item.stamp == MISSING)
+    refuse_unreadable([f"{path}: no such file" for path in missing])
+
+
+def refuse_unreadable(reasons: list[str]) -> None:
+    """List them all, so that they can be mended in one go."""
+    for reason in reasons[1:_MOST_LISTED]:
+        log.warning("%s", reason)
+    if reasons:
+        others = f", like {len(reasons) - 1:,} more{' above' * (len(reasons) <= _MOST_LISTED)}" * (len(reasons) > 1)
+        raise GatepoolError(f"{reasons[0]}{others}; --skip-bad leaves such files out")
 
 
 class CorruptSamples:

@@ -144,7 +144,7 @@ class Dataset:
         whole = self.stored("train")
         annotated = np.flatnonzero(whole.index.labelled | whole.index.captioned)
         chosen = np.zeros(len(whole), bool)
-        chosen[annotated] = held_out(whole.index.groups[annotated])
+        chosen[annotated] = held_out(whole.index.groups[annotated], lambda: whole.index.labels(annotated))
         return replace(whole, name=name, rows=whole.rows[chosen == (name == "val")])
 
     def stored(self, name: str) -> Split:

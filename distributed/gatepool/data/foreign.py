@@ -1,6 +1,5 @@
 """Anyone's WebDataset tars, used as they are. Their manifest and index are built on first use."""
 
-import hashlib
 import tarfile
 import zlib
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ from gatepool.data.scan import scan_shard
 from gatepool.data.splits import splits_of_shards
 from gatepool.data.writing import add_split, labels_in, write_tar
 from gatepool.errors import GatepoolError, some
+from gatepool.files import digest
 from gatepool.locks import locked
 from gatepool.storage import Location, Stamp, is_web, local_copy, locate, names_in, remove, stamp, stamps, walk
 from gatepool.workers import in_parallel
@@ -46,7 +46,7 @@ def index_tars(pattern: str) -> Location:
         identity = [f"{path} {size} {version}" for path, (size, version) in tars.items()]
         if not any(map(_needs_copy, sources)):
             homes.insert(0, root / ".gatepool")
-    name = hashlib.sha256(ascii([Manifest().format, identity, splits]).encode()).hexdigest()[:20]
+    name = digest([Manifest().format, identity, splits])
 
     if built := [home for home in homes if not is_web(home) and stamp(home / name / MANIFEST)]:
         return built[0] / name

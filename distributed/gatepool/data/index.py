@@ -3,7 +3,7 @@
 A row is a sample: `key`, `shard`, `group` (a hash) and `labels` (null if it has none). Each modality adds
 `NAME/length`, `NAME/encoding`, and `NAME/offsets` and `NAME/sizes`, the byte ranges of its files in the shard.
 Text also has `NAME/texts`, so that vocabularies and references need no shard.
-If any sample could not be indexed, `fault` says why.
+If any sample could not be indexed, `fault` says why. `pack` adds `content`, a hash of the sample's data.
 """
 
 import hashlib
@@ -37,7 +37,7 @@ class Encoding(IntEnum):
 
 
 _ROWS_AT_ONCE = 2**18
-FAULT = "fault"
+FAULT, CONTENT = "fault", "content"
 SAMPLE_COLUMNS = {"key": pa.large_string(), "group": pa.uint64(), "labels": pa.large_list(pa.string())}
 TEXTS_COLUMN = pa.large_list(pa.large_string())
 MODALITY_COLUMNS = {
@@ -78,6 +78,11 @@ class Index:
 
     def __len__(self) -> int:
         return len(self.shards)
+
+    @property
+    def contents(self) -> NDArray[np.uint64]:
+        """Empty for other people's tars, which are indexed without reading them whole."""
+        return self._columns[CONTENT].to_numpy() if CONTENT in self._columns.schema.names else self.groups[:0]
 
     def key(self, row: int) -> str:
         return str(self.keys[int(row)].as_py())

@@ -1,95 +1,123 @@
-"""What is to be predicted on. Raw files are packed first, so that they reach a model exactly as a dataset does."""
+"""What is to be predicted on: files, folders, tables, datasets or Python's samples, cut into parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
-from gatepool.data.dataset import Dataset, Split, is_packed
+from gatepool.data.dataset import Dataset, is_packed
 from gatepool.data.foreign import TAR_ENDINGS
-from gatepool.data.manifest import MANIFEST, Manifest
+from gatepool.data.input_parts import Files, Named, Part, Stored, is_media
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from gatepool.data.sources import yt8m
-from gatepool.data.sources.item import FileItem, Item, TextItem
-from gatepool.data.writing import add_split, labels_in, plan_shards, write_shard
-from gatepool.errors import GatepoolError, some
+from gatepool.data.sources.columns import Columns
+from gatepool.data.sources.delimited import TABLE_SUFFIXES
+from gatepool.data.sources.item import FileItem, TextItem
+from gatepool.data.sources.samples import GivenItem
+from gatepool.data.sources.table import read_inputs
+from gatepool.data.writing import SHARD_BYTES
+from gatepool.errors import GatepoolError
 from gatepool.files import read_text
-from gatepool.schema import Classes, MediaSettings, Schema
+from gatepool.schema import CAPTION, Schema
 from gatepool.storage import Location, Stamp, locate, names_in, stamp, walk
-from gatepool.workers import in_parallel
+
+Input = str | Path | Mapping[str, Any]
+Inputs = Input | Sequence[Input]
 
 # Of a folder, only the files that give a modality of the model are taken.
 _BY_KIND = {"features": {".npy", ".npz", *yt8m.SUFFIXES}, "text": {".txt"}}
 _BY_NAME = {"video": VIDEO_SUFFIXES, "audio": VIDEO_SUFFIXES | AUDIO_SUFFIXES, "image": IMAGE_SUFFIXES}
-
-Input = tuple[Location, Stamp | None]
-"""A raw file, or with None a tar or dataset."""
+_MEDIA_IN_A_PART, _ITEMS_IN_A_PART, _BATCHES_IN_A_PART = 64, 1024, 32
 
 
-def input_splits(inputs: Sequence[str | Path], schema: Schema) -> Iterator[tuple[Split, list[str]]]:
-    """Each with its samples' names."""
-    paths = [found for path in inputs for found in _expand(locate(path), schema)]
-    for packed, group in groupby(paths, lambda found: found[1] is None):
-        if packed:
-            for dataset in (Dataset(path) for path, _ in group):
-                for split in map(dataset.stored, dataset.manifest.splits):
-                    yield split, split.index.keys.to_pylist()
-            continue
-        items: list[Item] = []
-        names: list[Location | None] = []
-        for path, file in group:
-            assert file is not None
-            is_records = path.suffix.lower() in yt8m.SUFFIXES
-            found = (
-                yt8m.list_records(path, file)
-                if is_records
-                else [_item(path, file, f"{path}, input {len(items) + 1}", schema)]
-            )
-            if not found:
-                raise GatepoolError(f"{path}: it holds no records")
-            items += found
-            names += [None if is_records else path] * len(found)
-        with TemporaryDirectory(prefix="gatepool-") as folder:
-            split = _pack(Path(folder), items, schema.media)
-            yield split, [str(name or split.index.key(row)) for row, name in enumerate(names)]
+def as_list(inputs: Inputs) -> list[Input]:
+    return [inputs] if isinstance(inputs, str | Location | Mapping) else list(inputs)
 
 
-def _expand(path: Location, schema: Schema) -> list[Input]:
-    file = stamp(path)
-    if file or is_packed(str(path)):
-        return [(path, None if path.name.endswith(TAR_ENDINGS) else file)]
-    if not names_in(path):
-        raise GatepoolError(f"{path}: no such file, and no folder with files in it")
+def plan_parts(inputs: Inputs, schema: Schema, batch: int) -> list[Part]:
+    """The cuts do not depend on the number of ranks, so that a job can continue on another."""
+    parts: list[Part] = []
+    found = (each for number, given in enumerate(as_list(inputs), 1) for each in _expand(given, number, schema))
+    for is_dataset, alike in groupby(found, lambda each: isinstance(each, Dataset)):
+        if is_dataset:
+            parts += [part for each in alike if isinstance(each, Dataset) for part in _stored_parts(each, batch)]
+        else:
+            parts += _file_parts(each for each in alike if isinstance(each, Named))
+    return parts
+
+
+def _stored_parts(dataset: Dataset, batch: int) -> Iterator[Stored]:
+    size = _BATCHES_IN_A_PART * batch
+    for name, entry in dataset.manifest.splits.items():
+        for start in range(0, entry.count, size):
+            yield Stored(dataset.location, name, range(start, min(entry.count, start + size)), entry.identity)
+
+
+def _file_parts(items: Iterator[Named]) -> list[Files]:
+    parts, room = list[Files](), 0.0
+    for each in items:
+        share = max(1 / (_MEDIA_IN_A_PART if is_media(each.item) else _ITEMS_IN_A_PART), each.item.size / SHARD_BYTES)
+        if share > room:
+            parts.append(Files([]))
+            room = 1
+        parts[-1].items.append(each)
+        room -= share
+    return parts
+
+
+def _expand(given: Input, number: int, schema: Schema) -> Iterator[Named | Dataset]:
+    if isinstance(given, Mapping):
+        data = {name: value for name, value in given.items() if name in (*schema.modalities, CAPTION)}
+        name = str(given.get("key", f"sample {number}"))
+        yield Named(name, GivenItem(Path(name), Stamp(0, ""), name, data=data))
+        return
+    file = stamp(path := locate(given))
+    if file and path.suffix.lower() in TABLE_SUFFIXES:
+        columns = Columns(text=[name for name in _texts(schema) if name not in ("text", CAPTION)])
+        yield from (Named(item.key, item) for item in read_inputs(path, columns))
+    elif file:
+        yield from _of_file(path, file, schema)
+    elif is_packed(str(path)):
+        yield Dataset(path)
+    else:
+        for each in _usable_files(path, schema).items():
+            yield from _of_file(*each, schema)
+
+
+def _usable_files(folder: Location, schema: Schema) -> dict[Location, Stamp]:
+    if not names_in(folder):
+        raise GatepoolError(f"{folder}: no such file, and no folder with files in it")
     usable = {
         suffix
         for name, modality in schema.modalities.items()
         for suffix in _BY_KIND.get(modality.raw_kind) or _BY_NAME.get(name, set())
+        if name not in schema.ignored
     }
-    files = [
-        (file, None if is_tar else each)
-        for file, each in walk(path).items()
-        if (is_tar := file.name.endswith(TAR_ENDINGS)) or file.suffix.lower() in usable
-    ]
+    files = {
+        path: file
+        for path, file in walk(folder).items()
+        if path.name.endswith(TAR_ENDINGS) or path.suffix.lower() in usable
+    }
     if not files:
-        raise GatepoolError(f"{path}: found nothing to predict on")
+        raise GatepoolError(f"{folder}: found nothing to predict on")
     return files
 
 
-def _item(path: Location, file: Stamp, key: str, schema: Schema) -> FileItem:
-    """A .txt file is the model's text, if it has just one."""
-    texts = [name for name, each in schema.modalities.items() if each.raw_kind == "text"]
-    if path.suffix.lower() != ".txt" or len(texts) != 1:
-        return FileItem(path, file, key)
-    if not (text := read_text(path).strip()):
-        raise GatepoolError(f"{path} is empty")
-    return TextItem(path, file, key, texts={texts[0]: [text]})
+def _of_file(path: Location, file: Stamp, schema: Schema) -> Iterator[Named | Dataset]:
+    suffix = path.suffix.lower()
+    if path.name.endswith(TAR_ENDINGS):
+        yield Dataset(path)
+    elif suffix == ".parquet":
+        raise GatepoolError(f"{path}: pack Parquet first, and predict on that dataset")
+    elif suffix in yt8m.SUFFIXES:
+        if not (records := yt8m.list_records(path, file)):
+            raise GatepoolError(f"{path}: it holds no records")
+        yield from (Named(None, record) for record in records)
+    elif suffix == ".txt" and len(texts := _texts(schema)) == 1:
+        yield Named(str(path), TextItem(path, file, path.name, texts={texts[0]: [read_text(path)]}))
+    else:
+        yield Named(str(path), FileItem(path, file, path.name))
 
 
-def _pack(folder: Path, items: list[Item], media: MediaSettings) -> Split:
-    manifest = Manifest(media=media, classes=Classes(names=["unused"]))
-    scans = list(in_parallel(write_shard, plan_shards(folder, "input", items, media), "decode"))
-    if unreadable := [reason for scan in scans for reason in scan.unreadable]:
-        raise GatepoolError(some(unreadable))
-    add_split(manifest, folder, "input", scans, dict.fromkeys(labels_in(scans), 0))
-    manifest.write(folder / MANIFEST)
-    return Dataset(folder).stored("input")
+def _texts(schema: Schema) -> list[str]:
+    return [name for name, each in schema.modalities.items() if each.raw_kind == "text"]

@@ -12,6 +12,8 @@ from gatepool.data.dataset import Dataset, Split
 from gatepool.errors import some
 from gatepool.schema import SAMPLE_RATE, SLOTS, TARGETS
 
+_RARE = 0.05
+
 
 def inspect(data: str | Path) -> dict[str, Any]:
     dataset = Dataset(data)
@@ -19,7 +21,7 @@ def inspect(data: str | Path) -> dict[str, Any]:
     splits = {name: dataset.stored(name) for name in manifest.splits}
     counts = {name: split.index.class_counts(split.rows, len(manifest.classes.names)) for name, split in splits.items()}
 
-    problems = [f"left out: {reason}" for reason in manifest.skipped]
+    problems = list(manifest.notes)
     for split in splits.values():
         problems += _split_problems(split)
     for first, second in combinations(splits.values(), 2):
@@ -78,12 +80,27 @@ def _split_problems(split: Split) -> list[str]:
     occurrences = split.index.keys.value_counts()
     if repeated := occurrences.field("values").filter(pc.greater(occurrences.field("counts"), 1)).to_pylist():
         problems.append(f"{split.name}: {len(repeated):,} keys occur more than once: {some(repeated)}")
+    order = split.index.contents.argsort(kind="stable")
+    if len(copies := np.flatnonzero(np.diff(split.index.contents[order]) == 0)):
+        pairs = some(f"{split.index.key(order[n + 1])} = {split.index.key(order[n])}" for n in copies[:3])
+        problems.append(f"{split.name}: {len(copies):,} samples are duplicates of others, such as {pairs}")
+    several = np.flatnonzero((counts := split.index.label_counts(split.rows)) > 1)
+    if 0 < len(several) < _RARE * np.count_nonzero(counts == 1) and len(counts) == len(split):
+        keys = some(map(split.index.key, several[:3]))
+        problems.append(
+            f"{split.name}: nearly all samples have one label, but {len(several):,} have more, such as {keys}"
+        )
     return problems
 
 
 def _overlaps(first: Split, second: Split) -> list[str]:
-    shared = np.flatnonzero(np.isin(second.index.groups, first.index.groups))
-    if not len(shared):
-        return []
-    keys = some(map(second.index.key, shared[:3]))
-    return [f"{len(shared):,} samples of {second.name} share a key or group with {first.name}, such as {keys}"]
+    ours, theirs, problems = first.index, second.index, []
+    shares = {
+        "share a key or group with": np.isin(theirs.groups, ours.groups),
+        "are duplicates of samples in": np.isin(theirs.contents, ours.contents),
+    }
+    for relation, marked in shares.items():
+        if len(shared := np.flatnonzero(marked)):
+            keys = some(map(theirs.key, shared[:3]))
+            problems.append(f"{len(shared):,} samples of {second.name} {relation} {first.name}, such as {keys}")
+    return problems

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from gatepool.batch import Batch, Frames
+from gatepool.batch import Batch, Frames, mean
 from gatepool.config import InputConfig
 from gatepool.data.classes import translation
 from gatepool.data.dataset import Dataset, Split
@@ -181,10 +181,7 @@ class Loader:
             inputs = {name: reader.read(files, rows, _draws(reader, plan)) for name, reader in self._readers.items()}
             for name, reader in self._readers.items():
                 if reader.name != name and reader.modality.kind == "features":  # A still's grid becomes one frame.
-                    cells, lengths = inputs[name].dense(), inputs[name].lengths
-                    inputs[name] = Frames(
-                        cells.sum(1, keepdim=True) / lengths.clamp(min=1)[:, None, None], lengths.clamp(max=1)
-                    )
+                    inputs[name] = Frames(mean(inputs[name])[:, None], inputs[name].lengths.clamp(max=1))
             stored = np.full((len(rows), 1), NO_LABEL) if self.split.withholds_labels else self.split.index.labels(rows)
             labels = torch.tensor(self._class_ids[stored], device=self._device)
             targets = inputs.pop(TARGETS).values[:, 0] if self.schema.targets else None

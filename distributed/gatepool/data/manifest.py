@@ -46,8 +46,13 @@ class Manifest(Document):
     extraction: Extraction | None = None
     unused_fields: list[str] = []
     """Members of the tars that are neither a modality nor a label."""
-    skipped: list[str] = []
-    """Why each input that `--skip-bad` left out could not be read."""
+    extracted_from: str | None = None
+    """Where the raw samples were, for a report's pictures."""
+    notes: list[str] = []
+    """What was wrong with the source, and can no longer be seen in the samples."""
+
+    def leave_out(self, reasons: list[str]) -> None:
+        self.notes += [f"left out: {reason}" for reason in reasons]
 
 
 def merge_modality(known: dict[str, Modality], name: str, found: Modality, origin: str) -> None:

@@ -1,6 +1,7 @@
 """`gatepool pack`: a table, class folders or a public layout to a dataset."""
 
 import logging
+import os
 import random
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,7 +11,9 @@ from tempfile import TemporaryDirectory
 
 from pydantic import ValidationError
 
+from gatepool import parallel
 from gatepool.data.classes import assign_ids, numbered, read_class_file
+from gatepool.data.corruption import refuse_missing, refuse_unreadable
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.sources import yt8m
 from gatepool.data.sources.columns import Columns
@@ -24,7 +27,6 @@ from gatepool.parallel import (
     beat,
     deal_from_first_rank,
     gather_objects,
-    join_ranks,
     local_world_size,
     on_first_rank,
     own_cores,
@@ -83,6 +85,9 @@ def pack(
             columns,
             None if media is None else locate(media).absolute(),
         )
+        files = [item for items in splits.values() for item in items if isinstance(item, FileItem)]
+        if not skip_bad:
+            refuse_missing(files)
         if spool.exists() and world_size() > local_world_size():
             raise GatepoolError("Parquet files and Python's samples are packed on one machine")
         stage = stack.enter_context(staging(folder))
@@ -92,6 +97,10 @@ def pack(
         if manifest.splits and manifest.targets != targets:
             raise GatepoolError(f"{out} has {some(manifest.targets) or 'no targets'}, and its splits must agree")
         manifest.targets = list(targets)
+        if repeated := [item.key for item in files if item.repeats]:
+            manifest.notes.append(
+                f"{len(repeated):,} files are listed more than once, and were packed once: {some(repeated)}"
+            )
         _apply_media(manifest, folder, fps=fps, short_side=short_side, video=video)
         if classes is not None:
             _apply_class_file(manifest, folder, locate(classes))
@@ -103,7 +112,8 @@ def pack(
         left.extend(_begin(stage, plan, skip_bad))
         return manifest
 
-    join_ranks()
+    if "WORLD_SIZE" in os.environ:  # One process does without torch.
+        parallel.join_ranks()
     with ExitStack() as stack, watching(_STALL_SECONDS if world_size() > 1 else None):
         manifest = on_first_rank(prepare)
         own, warily = deal_from_first_rank(left), partial(pack_shard, warily=True)
@@ -128,11 +138,10 @@ def _begin(stage: Staging, plan: Plan, skip_bad: bool) -> list[ShardJob]:
 def _finish(stage: Staging, manifest: Manifest, out: Location, plan: Plan, skip_bad: bool) -> Manifest:
     scans = {name: list(map(read_receipt, jobs)) for name, jobs in plan.items()}
     unreadable = [reason for own in scans.values() for scan in own for reason in scan.unreadable]
-    for reason in unreadable[not skip_bad :]:
-        log.warning("skipped %s" if skip_bad else "%s", reason)
-    if unreadable and not skip_bad:
-        others = f", like {len(unreadable) - 1:,} more above" * (len(unreadable) > 1)
-        raise GatepoolError(f"{unreadable[0]}{others}; --skip-bad leaves such files out")
+    if not skip_bad:
+        refuse_unreadable(unreadable)
+    for reason in unreadable:
+        log.warning("skipped %s", reason)
 
     stage.confirm_lock()
     for name, own in scans.items():
@@ -142,7 +151,7 @@ def _finish(stage: Staging, manifest: Manifest, out: Location, plan: Plan, skip_
         if ids and isinstance(plan[name][0].items[0], yt8m.Record):
             manifest.classes = numbered(manifest.classes, max(ids.values()))
         add_split(manifest, out, name, own, ids)
-    manifest.skipped += unreadable
+    manifest.leave_out(unreadable)
     manifest.write(out / MANIFEST)
     return manifest
 

@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
-from gatepool.data.arrays import LABEL_NAMES, feature_modality
+from gatepool.data.arrays import LABEL_NAMES, array_header, feature_modality
 from gatepool.data.classes import clean_label
 from gatepool.data.index import FAULT, MODALITY_COLUMNS, SAMPLE_COLUMNS, TEXTS_COLUMN, Encoding
 from gatepool.data.manifest import merge_modality
 from gatepool.data.media.clip import Clip
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
+from gatepool.data.media.image import opened_image
 from gatepool.data.splits import group_hash
 from gatepool.errors import DamagedError, GatepoolError
 from gatepool.schema import CAPTION, SAMPLE_RATE, MediaSettings, Modality
@@ -154,6 +154,8 @@ def _row(
                 scan.unused_fields.add(name)
     for name, numbered in frames.items():
         infos = [info for _, info in sorted(numbered, key=lambda frame: frame[0])]
+        with reading(f"{origin}, {name}"):
+            _check_picture(tar, infos[0])
         offsets, sizes = [info.offset_data for info in infos], [info.size for info in infos]
         entries[name] = _Entry(_PICTURES, len(infos), Encoding.IMAGE, offsets, sizes)
 
@@ -166,6 +168,13 @@ def _row(
         merge_modality(scan.modalities, name, entry.modality, f"sample {key!r}")
         row |= {f"{name}/{part}": getattr(entry, part) for part in (*MODALITY_COLUMNS, "texts")}
     return row
+
+
+def _check_picture(tar: tarfile.TarFile, info: tarfile.TarInfo) -> None:
+    """Only its size. Whether it is damaged is for the decoder that trains on it to say."""
+    if file := tar.extractfile(info):
+        with suppress(OSError):
+            opened_image(file)
 
 
 def _labels(text: str, name: str) -> list[str]:
@@ -189,9 +198,7 @@ def _add_text(entries: dict[str, _Entry], name: str, file: IO[bytes], info: tarf
 
 
 def _array(file: IO[bytes], info: tarfile.TarInfo) -> _Entry:
-    version = np.lib.format.read_magic(file)
-    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(file)
+    shape, fortran_order, dtype = array_header(file)
     modality = feature_modality(shape, dtype)
     header, size = file.tell(), math.prod(shape) * dtype.itemsize
     if header + size > info.size:

@@ -3,15 +3,17 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gatepool.errors import GatepoolError
+from gatepool.schema import NO_LABEL
 from gatepool.storage import Location
 
 HELD_OUT_SHARE = 0.1
+_MOST_OF_A_CLASS = 1 / 3
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
@@ -50,11 +52,32 @@ def group_hash(group: str) -> int:
     return int.from_bytes(hashlib.blake2b(group.encode(), digest_size=8).digest(), "little")
 
 
-def held_out(groups: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    """Mark whole groups, lowest hash first, up to a tenth of the samples and never all of them."""
-    if not len(groups):
-        return np.zeros(0, bool)
-    last = max(1, round(len(groups) * HELD_OUT_SHARE)) - 1
-    boundary = np.partition(groups, last)[last]
-    marked: NDArray[np.bool_] = groups <= boundary if boundary < groups.max() else groups < boundary
+def held_out(groups: NDArray[np.uint64], labels: Callable[[], NDArray[np.int64]] | None = None) -> NDArray[np.bool_]:
+    """Mark whole groups, lowest hash first, up to a tenth of the samples and never all of them.
+
+    Where it can, this passes over a group that has much of a class, which training could then hardly learn.
+    """
+    count = max(1, round(len(groups) * HELD_OUT_SHARE))
+    marked = _lowest(groups, groups, count)
+    if labels is None or len(np.unique(groups[marked])) == marked.sum():
+        return marked
+    allowed = ~np.isin(groups, _bulky(groups, labels()))
+    return allowed & _lowest(groups, groups[allowed], count) if allowed.any() else marked
+
+
+def _lowest(groups: NDArray[np.uint64], among: NDArray[np.uint64], count: int) -> NDArray[np.bool_]:
+    if not len(among):
+        return np.zeros(len(groups), bool)
+    boundary = np.partition(among, last := min(count, len(among)) - 1)[last]
+    marked: NDArray[np.bool_] = (
+        groups <= boundary if (among > boundary).any() or len(among) < len(groups) else groups < boundary
+    )
     return marked
+
+
+def _bulky(groups: NDArray[np.uint64], labels: NDArray[np.int64]) -> NDArray[np.uint64]:
+    names, numbers = np.unique(groups, return_inverse=True)
+    rows, _ = real = np.nonzero(labels != NO_LABEL)
+    totals = np.bincount(labels[real], minlength=1)
+    pairs, counts = np.unique(numbers[rows] * len(totals) + labels[real], return_counts=True)
+    return names[pairs[counts > np.maximum(1, _MOST_OF_A_CLASS * totals[pairs % len(totals)])] // len(totals)]

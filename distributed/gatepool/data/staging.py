@@ -1,6 +1,5 @@
 """An unfinished `pack` or `extract`. A finished shard leaves a receipt, so that nobody need read it again."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from gatepool.data.manifest import MANIFEST, STAGING, Manifest
 from gatepool.data.scan import Scan
 from gatepool.data.writing import ShardJob, write_shard
 from gatepool.errors import GatepoolError
-from gatepool.files import read_text, write_text
+from gatepool.files import digest, read_text, write_text
 from gatepool.locks import LOCK, Confirm, locked
 from gatepool.schema import Modality
 from gatepool.storage import Location, names_in, read_bytes, remove, replacing, stamp
@@ -50,11 +49,7 @@ def read_receipt(job: Job) -> Scan:
 
 
 def _receipt(job: Job) -> Location:
-    return job.path.parent / STAGING / f"{job.path.name}.{_digest(job)}"
-
-
-def _digest(subject: object) -> str:
-    return hashlib.sha256(ascii(subject).encode()).hexdigest()[:20]
+    return job.path.parent / STAGING / f"{job.path.name}.{digest(job)}"
 
 
 class Staging:
@@ -80,7 +75,7 @@ class Staging:
 
     def note(self, subject: object, text: str | None = None) -> str | None:
         """What an earlier try worked out about `subject`. With `text`, that is noted first."""
-        path = self._folder / f"{_digest(subject)}{_NOTE}"
+        path = self._folder / f"{digest(subject)}{_NOTE}"
         if text is not None:
             write_text(path, text)
         return read_text(path) if stamp(path) else None

@@ -28,6 +28,7 @@ def as_sentence(words: Sequence[str]) -> str:
 
 
 def with_vocabulary(modality: Modality, texts: Iterable[str], config: TextInput) -> Modality:
+    """Where `modality` has a vocabulary, its words keep their ids and new ones follow."""
     tokeniser = Tokenizer(models.WordLevel(unk_token=SPECIAL_WORDS[UNKNOWN]))
     tokeniser.normalizer, tokeniser.pre_tokenizer = _NORMALISER, _SPLITTER
     trainer = trainers.WordLevelTrainer(
@@ -37,6 +38,11 @@ def with_vocabulary(modality: Modality, texts: Iterable[str], config: TextInput)
         show_progress=False,
     )
     tokeniser.train_from_iterator(texts, trainer)
+    if modality.tokeniser:
+        known = Tokenizer.from_str(modality.tokeniser).get_vocab()
+        new = sorted(tokeniser.get_vocab().keys() - known.keys())
+        ids = known | {word: number for number, word in enumerate(new, len(known))}
+        tokeniser.model = models.WordLevel(ids, SPECIAL_WORDS[UNKNOWN])
     start, end = SPECIAL_WORDS[START], SPECIAL_WORDS[END]
     tokeniser.post_processor = processors.TemplateProcessing(f"{start} $A {end}", None, [(start, START), (end, END)])
     return modality.model_copy(update={"tokeniser": tokeniser.to_str(), "width": tokeniser.get_vocab_size()})

@@ -1,6 +1,10 @@
 """Items to shards, and shards to an indexed split. Every dataset is made by these two steps."""
 
+import hashlib
+import io
+import json
 import math
+import tarfile
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,19 +12,24 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatepool.data.index import FAULT, write_index
+from gatepool.data.index import CONTENT, FAULT, write_index
 from gatepool.data.manifest import Manifest, Shard, SplitEntry, merge_modality
+from gatepool.data.media.isolation import start_decoding
 from gatepool.data.scan import Scan, scan_tar
 from gatepool.data.sources.item import Item, Sample
 from gatepool.errors import DamagedError, GatepoolError
-from gatepool.schema import MediaSettings
+from gatepool.files import printable
+from gatepool.schema import CAPTION, SLOTS, TARGETS, MediaSettings
 from gatepool.storage import Location, replacing
 
 SHARD_BYTES = 256 * 2**20
 # Small datasets get small shards, since a shard is also the unit of parallel work.
-_SHARDS_WANTED, _LEAST_SAMPLES = 64, 16
+_SHARDS_WANTED, _LEAST_SAMPLES, _LEAST_BYTES = 64, 16, 2**20
+_ANNOTATIONS = ("labels", "group", CAPTION, SLOTS, TARGETS)
 
 
 @dataclass(frozen=True)
@@ -31,19 +40,25 @@ class ShardJob:
 
 
 def plan_shards(folder: Location, split: str, items: Sequence[Item], media: MediaSettings) -> list[ShardJob]:
-    spans = shard_spans(folder, split, len(items), sum(item.size for item in items))
+    size = sum(item.size for item in items)
+    # A few long videos are work for as many cores.
+    spans = shard_spans(folder, split, len(items), size, min(_LEAST_SAMPLES, _fitting(_LEAST_BYTES, len(items), size)))
     return [ShardJob(path, items[span.start : span.stop], media) for path, span in spans.items()]
 
 
-def shard_spans(folder: Location, split: str, samples: int, size: int) -> dict[Location, range]:
-    fitting = max(1, SHARD_BYTES * samples // max(1, size))
-    # A power of two, so that mending a file seldom moves the cuts, and a resumed pack keeps its other shards.
-    by_size = 2 ** (fitting.bit_length() - 1)
-    count = max(_LEAST_SAMPLES, min(by_size, math.ceil(samples / _SHARDS_WANTED)))
+def shard_spans(
+    folder: Location, split: str, samples: int, size: int, least: int = _LEAST_SAMPLES
+) -> dict[Location, range]:
+    count = max(least, min(_fitting(SHARD_BYTES, samples, size), math.ceil(samples / _SHARDS_WANTED)))
     return {
         folder / f"{split}-{number:06d}.tar": range(start, min(samples, start + count))
         for number, start in enumerate(range(0, samples, count))
     }
+
+
+def _fitting(room: int, samples: int, size: int) -> int:
+    """A power of two, so that mending a file seldom moves the cuts, and a resumed pack keeps its other shards."""
+    return 1 << max(1, room * samples // max(1, size)).bit_length() - 1
 
 
 def write_shard(job: ShardJob, *, warily: bool = False) -> Scan:
@@ -65,25 +80,41 @@ def write_shard(job: ShardJob, *, warily: bool = False) -> Scan:
 def write_samples(path: Location, samples: Iterable[Sample], media: MediaSettings) -> Scan:
     def escaped(key: str) -> str:
         """WebDataset ends a key at its first dot, and a slash could lead out of the folder on extraction."""
-        return quote(key, safe="", errors="surrogateescape").replace(".", "%2E")
+        return quote(printable(key), safe="").replace(".", "%2E")
 
     with replacing(path) as temporary:
-        write_tar(temporary, (sample | {"__key__": escaped(sample["__key__"])} for sample in samples))
-        return scan_tar(temporary, path, media)
+        contents = write_tar(temporary, (sample | {"__key__": escaped(sample["__key__"])} for sample in samples))
+        scan = scan_tar(temporary, path, media)
+    hashes = [contents[escaped(key)] for key in scan.table["key"].to_pylist()]
+    scan.table = scan.table.append_column(CONTENT, pa.array(hashes, pa.uint64()))
+    return scan
+
+
+def write_tar(path: Path, samples: Iterable[Sample]) -> dict[str, int]:
+    """Returns a hash of each key's data. `webdataset`'s own writer would have every worker import torch."""
+    contents = {}
+    with tarfile.open(path, "w") as tar:
+        for sample in samples:
+            content = hashlib.sha256()
+            for name in sorted(name for name in sample if not name.startswith("__")):
+                member, data = tarfile.TarInfo(f"{sample['__key__']}.{name}"), _encoded(sample[name])
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+                if name.partition(".")[0] not in _ANNOTATIONS:
+                    content.update(data)
+            contents[sample["__key__"]] = int.from_bytes(content.digest()[:8])
+    return contents
+
+
+def _encoded(value: object) -> bytes:
+    if isinstance(value, np.ndarray):
+        np.save(file := io.BytesIO(), value, allow_pickle=False)
+        return file.getvalue()
+    return value if isinstance(value, bytes) else (value if isinstance(value, str) else json.dumps(value)).encode()
 
 
 def _load_apart(item: Item, media: MediaSettings) -> Sample:
-    from gatepool.data.media.isolation import start_decoding  # It imports torch.
-
     return start_decoding(partial(item.load, media), name=str(item.path))()
-
-
-def write_tar(path: Path, samples: Iterable[Sample]) -> None:
-    import webdataset  # It imports torch, which only those who write should wait for.
-
-    with path.open("wb") as file, webdataset.TarWriter(file, mtime=0) as writer:
-        for sample in samples:
-            writer.write(sample)
 
 
 def labels_in(scans: list[Scan]) -> set[str]:

@@ -2,29 +2,21 @@
 
 import logging
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
-from pathlib import Path
-
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
 
 from gatepool.engine.progress import Progress
 from gatepool.engine.run import CHECKPOINTS
+from gatepool.engine.tensors import Tensors, read_tensors, write_tensors
 from gatepool.errors import DamagedError, GatepoolError
 from gatepool.files import Document
 from gatepool.locks import Confirm
-from gatepool.storage import Location, cannot_write, local_copy, names_in, remove, replacing, stamp
+from gatepool.storage import Location, names_in, remove, stamp
 
 log = logging.getLogger(__name__)
 
 WEIGHTS, MOMENTS, _MANIFEST = "weights.safetensors", "moments.safetensors", "checkpoint.json"
 _KEPT = 2
-
-Tensors = dict[str, Tensor]
 
 
 class _Manifest(Document):
@@ -46,15 +38,11 @@ class Checkpoints:
         return _Manifest.read(self._folder(step) / _MANIFEST).progress
 
     def load(self, step: int, part: str) -> Tensors:
-        path = self._folder(step) / part
+        folder = self._folder(step)
         try:
-            expected = _Manifest.read(self._folder(step) / _MANIFEST).checksums.get(part)
-            with local_copy(path) as copy:
-                if _checksum(copy) != expected:
-                    raise DamagedError(f"{path} is damaged: its checksum is wrong")
-                return load_file(copy)
-        except FileNotFoundError as error:
-            raise DamagedError(f"{error.filename} is missing") from error
+            return read_tensors(folder / part, _Manifest.read(folder / _MANIFEST).checksums[part])
+        except (FileNotFoundError, KeyError) as error:
+            raise DamagedError(f"{folder / _MANIFEST} is missing or damaged") from error
 
     def latest(self) -> tuple[Progress, Tensors, Tensors] | None:
         """The newest checkpoint that is whole, with its weights and moments."""
@@ -72,26 +60,19 @@ class Checkpoints:
             raise GatepoolError(f"{self._run} has no whole checkpoint to continue from: {damage[0]}")
         return None
 
-    def stage(self) -> int:
-        """The one that the best weights are from."""
-        for step in self.steps():
-            with suppress(DamagedError):
-                return self.progress(step).stage
-        return -1
-
-    def best_weights(self) -> Tensors:
-        """If they are damaged, the best of an earlier checkpoint's time, and then the newest."""
+    def best(self) -> tuple[Tensors, Progress]:
+        """If those weights are damaged, the best of an earlier checkpoint's time, and then the newest."""
         damage: list[str] = []
         steps = self.steps()
         for step in dict.fromkeys([*self._best_steps(steps, damage), *steps]):
             try:
-                weights = self.load(step, WEIGHTS)
+                found = self.load(step, WEIGHTS), self.progress(step)
             except DamagedError as error:
                 damage.append(str(error))
                 continue
             for reason in dict.fromkeys(damage):
                 log.warning("%s; using the weights of step %d", reason, step)
-            return weights
+            return found
         raise GatepoolError(damage[0] if damage else f"{self._run} has no checkpoint yet")
 
     def save(self, progress: Progress, weights: Tensors, moments: Tensors) -> None:
@@ -115,7 +96,10 @@ class Checkpoints:
         folder = self._folder(step)
         remove(folder)
         try:
-            return {WEIGHTS: _write(folder / WEIGHTS, weights), MOMENTS: _write(folder / MOMENTS, moments)}
+            return {
+                WEIGHTS: write_tensors(folder / WEIGHTS, weights),
+                MOMENTS: write_tensors(folder / MOMENTS, moments),
+            }
         except GatepoolError:
             with suppress(GatepoolError, OSError):
                 self.confirm_lock()
@@ -141,23 +125,3 @@ class Checkpoints:
 
     def _folder(self, step: int) -> Location:
         return self._run / CHECKPOINTS / f"step-{step:09d}"
-
-
-def _write(path: Location, tensors: Tensors) -> int:
-    with replacing(path) as temporary:
-        temporary.touch()
-        mode = temporary.stat().st_mode  # safetensors would leave the file unreadable to colleagues.
-        try:
-            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, temporary)
-        except SafetensorError as error:
-            raise cannot_write(path, error) from error
-        temporary.chmod(mode)
-        return _checksum(temporary)
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        for block in iter(partial(file.read, 2**22), b""):
-            checksum = zlib.crc32(block, checksum)
-    return checksum

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
@@ -10,12 +10,28 @@ from torch import Tensor
 
 from gatepool.data.media.formats import IMAGE_SUFFIXES
 from gatepool.data.media.image import read_image
-from gatepool.storage import Location, local_copy, replacing
+from gatepool.errors import GatepoolError
+from gatepool.storage import Location, local_copy, locate, replacing
+from gatepool.tasks.base import Scored, Task
+from gatepool.tasks.captioning import Describing
 
 _SIDE, _COLUMNS = 224, 5
 
 
-def draw_attention(
+def draw_attention(folder: str | Path, task: Task, names: dict[int, str], scored: Scored) -> list[str]:
+    """`names` has each row's number among all the inputs. Returns the files."""
+    if not isinstance(task, Describing) or "attention" not in scored:
+        raise GatepoolError("only a captioner with attention can draw where it looked")
+    on_grid = [each.is_grid for each in task.schema.modalities.values()] == [True]
+    return [
+        _draw(locate(folder), number, name, words, weights, locate(name) if on_grid and Path(name).is_file() else None)
+        for (number, name), words, weights in zip(
+            names.items(), task.sentences(scored), scored["attention"], strict=True
+        )
+    ]
+
+
+def _draw(
     folder: Location, number: int, name: str, words: Sequence[str], weights: Tensor, picture: Location | None
 ) -> str:
     """Over the picture, if `weights` [words, regions] are on its grid, and otherwise as a chart."""

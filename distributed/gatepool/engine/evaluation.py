@@ -1,20 +1,24 @@
 """`gatepool eval`."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from gatepool.config.tree import KAGGLE_PAIRS
 from gatepool.data.classes import translation
 from gatepool.data.dataset import Dataset, Split
 from gatepool.data.foreign import PIPE
 from gatepool.data.loader import Loader
-from gatepool.engine.ensembles import Runs, Trained
+from gatepool.engine.run import Run
 from gatepool.engine.runtime import chosen_kernels
-from gatepool.engine.scoring import measure
-from gatepool.engine.submissions import PAIRS, write_submissions
+from gatepool.engine.scoring import SplitScores, measure
+from gatepool.engine.submissions import write_submissions
+from gatepool.engine.trained import Runs, Trained
 from gatepool.errors import GatepoolError, some
 from gatepool.parallel import join_ranks, local_device, on_first_rank, watching
+from gatepool.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -31,27 +35,55 @@ def evaluate(
     beam: int | None = None,
 ) -> dict[str, float]:
     """The metrics of a run's best checkpoint, or of several runs' mean, by default on the validation split."""
-    trained, device = Trained(run, beam=beam), local_device()
-    stored, run = trained.run, str(trained.folders[0])
-    config = stored.config.model_copy(update={"eval_batch": batch or stored.config.eval_batch})
-    if data is None and config.data.startswith(PIPE):
-        raise GatepoolError(f"{run} was trained from a command, which runs only if you give it as --data")
-    dataset = Dataset(config.data if data is None else data)
-    same_data = dataset.fingerprint() == stored.data_fingerprint
-    if data is None and not same_data:
-        raise GatepoolError(f"{config.data} has changed since {run} was trained: give it as --data to use it")
-    chosen = _choose(dataset, split, same_data)
-    join_ranks()
-    with watching(config.stall_seconds), chosen_kernels(config, device):
-        task = trained.task(device)
-        loader = trained.loader(chosen.require([need for need in task.needs if need != "slots"]).subset(subset), device)
-        if "labels" in task.needs:
-            _check_labels(loader)
-        metrics, (rows, scored, _) = measure(task, loader, config, thoroughly=True)
+    evaluation = Evaluation(Trained(run, beam=beam), split, data, subset, batch)
+    metrics, (rows, scored, _) = evaluation.measure()
     if kaggle or coco:
-        answers = zip(map(loader.split.index.key, rows), task.predictions(scored, PAIRS), strict=True)
-        on_first_rank(lambda: write_submissions([{"input": key, **answer} for key, answer in answers], kaggle, coco))
+        answers = zip(
+            map(evaluation.split.index.key, rows), evaluation.task.predictions(scored, KAGGLE_PAIRS), strict=True
+        )
+        predictions = [{"input": key, **answer} for key, answer in answers]
+        on_first_rank(lambda: write_submissions(lambda: predictions, kaggle, coco))
     return metrics
+
+
+class Evaluation:
+    """A trained model, and the samples that it is to be scored on."""
+
+    def __init__(
+        self, trained: Trained, split: str | None, data: str | Path | None, subset: int | None, batch: int | None = None
+    ) -> None:
+        stored, self._trained, self._device = trained.run, trained, local_device()
+        self._config = stored.config.model_copy(update={"eval_batch": batch or stored.config.eval_batch})
+        dataset = _own_dataset(stored, trained.folders[0]) if data is None else Dataset(data)
+        chosen = _choose(dataset, split, dataset.fingerprint() == stored.data_fingerprint)
+        join_ranks()
+        self.task = trained.task(self._device)
+        self.split = chosen.require([need for need in self.task.needs if need != "slots"]).subset(subset)
+
+    def measure(self, without: Sequence[str] = ()) -> tuple[dict[str, float], SplitScores]:
+        """With these modalities taken away, only the quick metrics."""
+        with watching(self._config.stall_seconds), chosen_kernels(self._config, self._device):
+            loader = self._trained.loader(self.split, self._device, without)
+            if "labels" in self.task.needs and not without:
+                _check_labels(loader)
+            return measure(self.task, loader, self._config, thoroughly=not without)
+
+
+class DataGoneError(GatepoolError):
+    """The samples that a model was trained on are not to be had."""
+
+
+def _own_dataset(run: Run, folder: Location) -> Dataset:
+    data = run.config.data
+    if not data or data.startswith(PIPE):
+        raise DataGoneError(f"{folder} was trained from a command or URL, which is used only if you give it as --data")
+    try:
+        dataset = Dataset(data)
+    except GatepoolError as error:
+        raise DataGoneError(f"{error}; name the data with --data") from error
+    if dataset.fingerprint() != run.data_fingerprint:
+        raise DataGoneError(f"{data} has changed since {folder} was trained: give it as --data to use it")
+    return dataset
 
 
 def _check_labels(loader: Loader) -> None:

@@ -15,17 +15,22 @@ from torch import Tensor
 
 from gatepool.config import InputConfig
 from gatepool.config.loading import validated
+from gatepool.config.stored import model_file
 from gatepool.config.tree import ExtractConfig, uses_bf16
 from gatepool.data.copying import stored_sample
 from gatepool.data.corruption import CorruptSamples
 from gatepool.data.dataset import Dataset, Split
+from gatepool.data.index import CONTENT
 from gatepool.data.manifest import MANIFEST, Extraction, Manifest
 from gatepool.data.sources.item import Sample
 from gatepool.data.staging import Staging, keep_receipt, read_receipt, staging
 from gatepool.data.writing import add_split, index_name, labels_in, shard_spans, write_samples
 from gatepool.engine.extracting_loader import ExtractingLoader
 from gatepool.engine.runtime import repeatable
+from gatepool.engine.saved import Saved
+from gatepool.engine.trained import extractor_of
 from gatepool.errors import DamagedError, GatepoolError, unknown
+from gatepool.files import digest
 from gatepool.models.pretrained.extractor import FrozenEncoder, fit_projection
 from gatepool.models.pretrained.hub import with_pretrained
 from gatepool.parallel import beat, gather_objects, join_ranks, local_device, on_first_rank, rank, watching, world_size
@@ -63,7 +68,7 @@ def extract(data: str | Path, out: str | Path, encoders: Mapping[str, str | Path
         return work.run(stack)
 
 
-def _sources(dataset: Dataset, encoders: Mapping[str, str | Path], config: ExtractConfig) -> dict[str, Modality]:
+def _sources(dataset: Dataset, encoders: Mapping[str, str | Path], config: ExtractConfig) -> dict[str, Extractor]:
     if not encoders:
         raise GatepoolError("name a modality and its encoder, as in image=microsoft/resnet-50")
     manifest, sources = dataset.manifest, {}
@@ -74,8 +79,21 @@ def _sources(dataset: Dataset, encoders: Mapping[str, str | Path], config: Extra
         modality = available.get(name, manifest.modalities[name])
         if modality.kind == "pictures" and modality.grid is None:
             modality = modality.model_copy(update={"grid": config.grid})
-        sources[name] = with_pretrained(modality, str(encoder), config.size)
+        if model_file(locate(encoder)):
+            sources[name] = _extractor_in(Saved(encoder), name, modality, config)
+        else:
+            sources[name] = Extractor(source=with_pretrained(modality, str(encoder), config.size))
     return sources
+
+
+def _extractor_in(saved: Saved, name: str, raw: Modality, config: ExtractConfig) -> Extractor:
+    """With its size, grid and fit, so that the features are those that the model knows."""
+    theirs = saved.run.data_schema.modalities.get(name)
+    if not (theirs and theirs.extractor and theirs.raw_kind == raw.kind):
+        raise GatepoolError(f"{saved.folder} was not trained on features extracted from {raw.kind} called {name!r}")
+    if config.size or config.grid or config.pca or config.quantise:
+        raise GatepoolError(f"{saved.folder} has its own size, grid, pca and quantise: leave those out")
+    return theirs.extractor
 
 
 @dataclass
@@ -83,12 +101,16 @@ class _Extraction:
     dataset: Dataset
     out: Location
     config: ExtractConfig
-    sources: dict[str, Modality]
+    sources: dict[str, Extractor]
     encoders: dict[str, FrozenEncoder] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.origin = Extraction(
-            encoders={name: source.pretrained.name for name, source in self.sources.items() if source.pretrained},
+            encoders={
+                name: each.source.pretrained.name + f" {digest(each)}" * bool(each.checksum)
+                for name, each in self.sources.items()
+                if each.source.pretrained
+            },
             settings=self.config.model_dump(exclude={"batch", "max_corrupt", "precision"}),
             splits={name: entry.identity for name, entry in self.dataset.manifest.splits.items()},
         )
@@ -123,8 +145,8 @@ class _Extraction:
             raise GatepoolError(f"{self.out} holds other samples, encoders or settings: choose a new folder")
         return manifest
 
-    def _load(self, name: str, earlier: Extractor | None, source: Modality) -> None:
-        encoder = self.encoders[name] = FrozenEncoder(earlier or Extractor(source=source), local_device())
+    def _load(self, name: str, earlier: Extractor | None, given: Extractor) -> None:
+        encoder = self.encoders[name] = extractor_of(earlier or given, local_device())
         if earlier or not (self.config.pca or self.config.quantise):
             return
         subject = [name, self.origin, encoder.extractor.checksum]
@@ -145,7 +167,7 @@ class _Extraction:
         lengths = whole.index.locations(name).lengths
         if not len(whole := replace(whole, rows=whole.rows[lengths[whole.rows] > 0])):
             raise GatepoolError(f"no training sample has {name!r}, so pca and quantise cannot be fitted")
-        source = self.sources[name]
+        source = self.sources[name].source
         # A picture alone gives one vector, and anything else gives many.
         is_single = source.kind == "pictures" and source.grid == 1 and lengths.max() == 1
         split = whole.subset(_FITTED_SAMPLES if is_single else _FITTED_SAMPLES // 8)
@@ -160,8 +182,8 @@ class _Extraction:
     def _jobs(self, name: str) -> list[_Job]:
         split = self.dataset.stored(name)
         size = sum(shard.size for shard in split.manifest.splits[name].shards) + sum(
-            _ROUGH_BYTES[source.kind] * int(split.index.locations(modality).lengths.sum())
-            for modality, source in self.sources.items()
+            _ROUGH_BYTES[each.source.kind] * int(split.index.locations(modality).lengths.sum())
+            for modality, each in self.sources.items()
         )
         extractors = [encoder.extractor.checksum or 0 for encoder in self.encoders.values()]
         spans = shard_spans(self.out, name, len(split), size)
@@ -208,6 +230,8 @@ class _Extraction:
         # The index has only a group's hash. With the same hashes, the same samples are held out for validation.
         groups = pa.array(split.index.groups[rows], pa.uint64())
         scan.table, scan.unreadable = scan.table.drop_columns("group").append_column("group", groups), faults
+        if len(contents := split.index.contents):  # Equal samples' features may differ by rounding.
+            scan.table = scan.table.drop_columns(CONTENT).append_column(CONTENT, pa.array(contents[rows], pa.uint64()))
         keep_receipt(job, scan)
 
     def _finish(self, manifest: Manifest, jobs: list[_Job]) -> Manifest:
@@ -217,12 +241,12 @@ class _Extraction:
             scans, count = [read_receipt(job) for job in jobs if job.split == name], source.splits[name].count
             faults = [reason for scan in scans for reason in scan.unreadable]
             CorruptSamples(count, self.config.max_corrupt).add(faults, count)
-            manifest.skipped += faults
+            manifest.leave_out(faults)
             add_split(manifest, self.out, name, scans, {label: int(label) for label in labels_in(scans)})
         for name, modality in manifest.modalities.items():
             extractor = self.encoders[name].extractor if name in self.encoders else source.modalities[name].extractor
             manifest.modalities[name] = modality.model_copy(update={"extractor": extractor})
         manifest.classes, manifest.targets, manifest.media = source.classes, source.targets, source.media
-        manifest.extraction = self.origin
+        manifest.extraction, manifest.extracted_from = self.origin, str(self.dataset.folder.absolute())
         manifest.write(self.out / MANIFEST)
         return manifest

@@ -12,10 +12,11 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from gatepool.engine.run import METRICS_FILE, TENSORBOARD
+from gatepool.engine.run import METRICS_FILE, TENSORBOARD, Run
+from gatepool.engine.tracking import Tracker
 from gatepool.files import read_text, write_text
 from gatepool.progress import progress_bar
-from gatepool.storage import Location, cannot_write, copy_folder, stamp
+from gatepool.storage import cannot_write, copy_folder, locate, stamp
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +45,14 @@ class Stopwatch:
 class Monitor:
     """Records a run from step `start` on. Only an `active` one, which is rank 0's, shows or writes anything."""
 
-    def __init__(self, run: Location, start: int, active: bool) -> None:
-        self._run, self._active = run, active
+    def __init__(self, run: Run, start: int, active: bool) -> None:
+        self._run, self._active = locate(run.config.out), active
+        self._tracker = Tracker(run) if active and run.config.wandb else None
         self._bar = progress_bar("", 0, disable=True)
         if active:
             # An object cannot be appended to, so the logs of such a run grow here and are copied there.
-            self._scratch = None if isinstance(run, Path) else TemporaryDirectory(prefix="gatepool-")
-            self._folder = Path(self._scratch.name if self._scratch else str(run))
+            self._scratch = None if isinstance(self._run, Path) else TemporaryDirectory(prefix="gatepool-")
+            self._folder = Path(self._scratch.name if self._scratch else str(self._run))
             write_text(self._folder / METRICS_FILE, "".join(self._lines_up_to(start)))
             self._board = SummaryWriter(str(self._folder / TENSORBOARD), purge_step=start + 1)
 
@@ -83,6 +85,8 @@ class Monitor:
 
     def close(self) -> None:
         self._bar.close()
+        if self._tracker:
+            self._tracker.close()
         if self._active:
             with suppress(OSError):  # The disk is full, and the error that says so is on its way.
                 self._board.close()
@@ -92,6 +96,8 @@ class Monitor:
     def _record(self, split: str, step: int, values: dict[str, float]) -> None:
         if not self._active:
             return
+        if self._tracker:
+            self._tracker.record(step, {f"{split}/{name}": value for name, value in values.items()})
         finite: dict[str, Any] = {name: value if math.isfinite(value) else None for name, value in values.items()}
         try:
             with (self._folder / METRICS_FILE).open("a") as file:

@@ -11,7 +11,10 @@ from gatepool.data.dataset import Dataset, Split
 from gatepool.data.fitting import slot_words, with_target_moments, with_training_words
 from gatepool.data.foreign import PIPE
 from gatepool.data.streams import MAIN
+from gatepool.engine.checkpoint import Checkpoints
+from gatepool.engine.finetuning import inherited_inputs
 from gatepool.engine.run import Run
+from gatepool.engine.saved import Saved
 from gatepool.errors import GatepoolError, unknown
 from gatepool.models.encoders import ENCODERS
 from gatepool.models.pretrained.hub import with_pretrained
@@ -31,7 +34,9 @@ class StageData(NamedTuple):
 
 def plan_run(config: Config) -> tuple[Run, list[StageData]]:
     paths = {name: _absolute(path) for name in ("data", "source") if (path := getattr(config, name))}
-    config = config.model_copy(update=paths | {"out": str(locate(config.out))})
+    places = {"out": str(locate(config.out)), "init": config.init and _absolute(config.init)}
+    config = config.model_copy(update=paths | places)
+    parent = _parent(config)
     datasets, stages = {name: Dataset(path) for name, path in paths.items()}, config.stage_settings()
     needs = [task_class(config, stage, bool(datasets[stage.main].manifest.targets)).needs for stage in stages]
 
@@ -52,7 +57,7 @@ def plan_run(config: Config) -> tuple[Run, list[StageData]]:
 
     last = training[stages[-1].main, needs[-1]]
     inputs = last if stages[-1].main == "data" else _training(datasets["data"], ())
-    schema = _schema(config, inputs, last, [*training.values()], any("captions" in own for own in needs))
+    schema = _schema(config, parent, inputs, last, [*training.values()], any("captions" in own for own in needs))
     schema.slots = slot_words(last) if "slots" in needs[-1] else {}
     if "labels" in needs[-1] and not schema.targets and set(schema.class_counts) <= {0, len(last)}:
         raise GatepoolError(
@@ -69,6 +74,15 @@ def plan_run(config: Config) -> tuple[Run, list[StageData]]:
 
 def _absolute(data: str) -> str:
     return data if data.startswith(PIPE) else str(locate(data).absolute())
+
+
+def _parent(config: Config) -> Schema | None:
+    """What a fine-tuned model starts from. A run that has begun no longer needs it."""
+    if config.init is None:
+        return None
+    if config.init == _absolute(config.out):
+        raise GatepoolError(f"fine-tuning would overwrite {config.out}: choose a new out=")
+    return Saved(config.out if Checkpoints(locate(config.out)).steps() else config.init).run.data_schema
 
 
 def _training(dataset: Dataset, needs: tuple[str, ...], quietly: bool = False) -> Split:
@@ -98,19 +112,23 @@ def _other_streams(data: Dataset, stages: list[StageConfig]) -> dict[str, Split]
     return streams
 
 
-def _schema(config: Config, inputs: Split, labelled: Split, training: list[Split], captioned: bool) -> Schema:
-    """The modalities are those of `inputs`, and the classes those of `labelled`."""
-    modalities = inputs.modalities(config.modalities, captions_apart=captioned)
-    schema = labelled.schema(
-        {name: modalities[name] for name in getattr(model_class(config), "chooses", list)(modalities)}
-    )
+def _schema(
+    config: Config, parent: Schema | None, inputs: Split, labelled: Split, training: list[Split], captioned: bool
+) -> Schema:
+    """The modalities are those of `inputs` or of the parent, and the classes those of `labelled`."""
+    schema = labelled.schema({})
     schema.media, schema.images_are_video = inputs.manifest.media, config.source is not None
-    named = schema.modalities | ({CAPTION: Modality(kind="text")} if captioned else {})
-    for name in config.model.encoders.keys() - named.keys():
-        raise unknown("modality in model.encoders", name, named)
-    prepared = {name: _prepared(name, modality, training, config) for name, modality in named.items()}
-    schema.captions = prepared.pop(CAPTION) if captioned else None
-    schema.modalities = prepared
+    if parent:
+        schema.modalities, schema.ignored = inherited_inputs(parent, inputs, config)
+    else:
+        found = inputs.modalities(config.modalities, captions_apart=captioned)
+        chosen = getattr(model_class(config), "chooses", list)(found)
+        schema.modalities = {name: _prepared(name, found[name], training, config) for name in chosen}
+    for name in config.model.encoders.keys() - (named := {*schema.modalities, *[CAPTION] * captioned}):
+        raise unknown("modality in model.encoders", name, sorted(named))
+    if captioned:
+        captions = (parent and parent.captions) or Modality(kind="text")
+        schema.captions = captions if captions.pretrained else _prepared(CAPTION, captions, training, config)
     return with_target_moments(schema, labelled, config.input)
 
 

@@ -1,92 +1,132 @@
-"""`gatepool predict`."""
+"""`gatepool predict`. A launcher's ranks take turns at the parts of the input."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
+from gatepool.config.loading import validated
+from gatepool.config.tree import PredictConfig
+from gatepool.data.corruption import refuse_missing, refuse_unreadable
+from gatepool.data.input_parts import Files, Part
+from gatepool.data.inputs import Inputs, as_list
+from gatepool.engine.model import Model, Prediction
+from gatepool.engine.submissions import write_submissions
+from gatepool.engine.tables import check_table_name, write_table
+from gatepool.engine.trained import Runs, Trained
+from gatepool.errors import GatepoolError
+from gatepool.files import digest, read_text, write_text
+from gatepool.locks import locked
+from gatepool.parallel import (
+    beat,
+    deal_from_first_rank,
+    gather_objects,
+    join_ranks,
+    local_device,
+    on_first_rank,
+    rank,
+    watching,
+)
+from gatepool.progress import progress_bar
+from gatepool.storage import Location, locate, names_in, remove
 
-from gatepool.data.dataset import Split
-from gatepool.data.inputs import input_splits
-from gatepool.engine.ensembles import Runs, Trained
-from gatepool.engine.runtime import chosen_kernels
-from gatepool.engine.scoring import score_split
-from gatepool.engine.submissions import PAIRS, write_submissions
-from gatepool.errors import GatepoolError, some
-from gatepool.parallel import join_ranks, local_device, on_first_rank, rank, watching
-from gatepool.storage import Location, locate
-from gatepool.tasks.base import Scored, Task
-from gatepool.tasks.captioning import Describing
+log = logging.getLogger(__name__)
 
-_BATCHES_AT_ONCE = 64
-"""A collection is scored in parts, since all its regions may not fit in memory."""
+Placed = tuple[int, Part]
 
 
-def predict(
-    run: Runs,
-    inputs: Sequence[str | Path] | str | Path,
-    *,
-    top: int = 5,
-    kaggle: str | Path | None = None,
-    coco: str | Path | None = None,
-    draw: str | Path | None = None,
-    beam: int | None = None,
-    temperature: float | None = None,
-) -> list[dict[str, Any]]:
-    """One prediction for each file, and for each sample of a shard or dataset, in order. Several runs are averaged."""
-    trained, device = Trained(run, beam=beam, temperature=temperature), local_device()
-    top, inputs = max(top, PAIRS) if kaggle else top, [inputs] if isinstance(inputs, str | Path) else inputs
-    join_ranks()
-    task, predictions = trained.task(device), list[dict[str, Any]]()
-    with chosen_kernels(trained.run.config, device), torch.random.fork_rng([device] * (device.type == "cuda")):
-        torch.manual_seed(trained.run.config.seed + rank())
-        for _, names, scored in scored_inputs(trained, task, inputs, top):
-            answers = task.predictions(scored, top)
-            if draw:
-                files = on_first_rank(partial(_draw, locate(draw), task, names, scored, len(predictions) + 1))
-                answers = [answer | {"drawing": file} for answer, file in zip(answers, files, strict=True)]
-            predictions += [{"input": name, **answer} for name, answer in zip(names, answers, strict=True)]
-    on_first_rank(lambda: write_submissions(predictions, kaggle, coco))
+def predict(run: Runs, inputs: Inputs, **options: Any) -> list[Prediction]:
+    """One prediction for each file, table row and stored sample, in order. Several runs are averaged.
+
+    predict("run", ["clip.mp4", "clips/"], top=3)
+    """
+    job = _Job(run, inputs, options)
+    by_rank = gather_objects(dict(job.work(deal_from_first_rank(job.parts))))
+    by_place = {first: answers for own in by_rank for first, answers in own.items()}
+    predictions = [each for first in sorted(by_place) for each in by_place[first]]
+    on_first_rank(lambda: job.finish(lambda: predictions))
     return predictions
 
 
-def _draw(folder: Location, task: Task, names: list[str], scored: Scored, first: int) -> list[str]:
-    from gatepool.engine.drawing import draw_attention  # Matplotlib is slow to import.
+def write_predictions(run: Runs, inputs: Inputs, out: str | Path, **options: Any) -> dict[str, Any]:
+    """The same as a CSV or Parquet file, for any number of inputs. The same call continues one that was cut short."""
+    path = locate(out)
+    check_table_name(path)
+    folder = path.with_name(f".{path.name}.parts")
+    for given in as_list(inputs):
+        if isinstance(given, Mapping):
+            raise GatepoolError("samples in memory cannot be told apart on a second try: use predict")
+        if _resolved(locate(given)) == _resolved(path):
+            raise GatepoolError(f"{out} is an input, so it cannot be the output too")
+    job = _Job(run, inputs, options)
+    origin = digest([job.model.trained.identity, job.options.depth, job.options.draw])
 
-    if not isinstance(task, Describing) or "attention" not in scored:
-        raise GatepoolError("only a captioner with attention can draw where it looked")
-    on_grid = [each.is_grid for each in task.schema.modalities.values()] == [True]
-    rows = enumerate(zip(names, task.sentences(scored), scored["attention"], strict=True), first)
-    return [
-        draw_attention(folder, number, name, words, weights, locate(name) if on_grid and Path(name).is_file() else None)
-        for number, (name, words, weights) in rows
-    ]
+    def begin() -> dict[str, Placed]:
+        stack.enter_context(locked(folder))
+        done = set(names_in(folder))
+        if not job.options.skip_bad:  # A file that could not be read gets another try.
+            done = {name for name in done & receipts.keys() if not any("error" in each for each in stored([name]))}
+        left = {name: placed for name, placed in receipts.items() if name not in done}
+        if len(left) < len(receipts):
+            log.info("continuing, with %d of %d parts done", len(receipts) - len(left), len(receipts))
+        return left
+
+    def stored(names: Iterable[str]) -> Iterator[Prediction]:
+        return (each for name in names for each in json.loads(read_text(folder / name)))
+
+    def finish() -> dict[str, Any]:
+        failed = job.finish(lambda: stored(receipts))
+        write_table(path, lambda: stored(receipts), with_errors=bool(failed))
+        stack.close()
+        remove(folder)
+        return {"out": str(path), "count": sum(len(part) for _, part in job.parts), "failed": failed}
+
+    receipts, left = {digest([origin, placed]): placed for placed in job.parts}, dict[str, Placed]()
+    with ExitStack() as stack:
+        on_first_rank(lambda: left.update(begin()))
+        own = dict(deal_from_first_rank(list(left.items())))
+        for name, (_, answers) in zip(own, job.work(list(own.values())), strict=True):
+            write_text(folder / name, json.dumps(answers))
+        return on_first_rank(finish)
 
 
-def scored_inputs(
-    trained: Trained, task: Task, inputs: Sequence[str | Path], top: int
-) -> Iterator[tuple[Split, list[str], Scored]]:
-    """The inputs as splits, each with its samples' names and scores."""
-    config, schema = trained.run.config, trained.run.data_schema
-    for split, names in input_splits(inputs, schema):
-        for reason in split.index.faults(split.rows).values():
-            raise GatepoolError(reason)
-        stored_names = (schema.name_among(name, split.manifest.modalities) for name in schema.modalities)
-        lengths = sum(split.index.locations(name).lengths for name in stored_names)
-        if len(empty := np.flatnonzero(lengths == 0)):
-            raise GatepoolError(f"{names[empty[0]]} has none of what the model takes: {some(schema.modalities)}")
-        if task.predicts_from_captions and len(bare := np.flatnonzero(~split.index.captioned)):
-            raise GatepoolError(
-                f"{names[bare[0]]} has no caption, which this model reads: pack a table with --captions"
-            )
-        at_once = _BATCHES_AT_ONCE * config.eval_batch
-        for start in range(0, len(split), at_once):
-            part = replace(split, rows=split.rows[start : start + at_once])
-            with watching(config.stall_seconds):
-                _, scored, faults = score_split(task, trained.loader(part, local_device()), config.eval_batch, top)
-            if faults:
-                raise GatepoolError(some(faults))
-            yield part, names[start : start + at_once], scored
+class _Job:
+    """Only rank 0 lists the inputs, and has `parts`."""
+
+    def __init__(self, run: Runs, inputs: Inputs, options: dict[str, Any]) -> None:
+        self.options = validated(PredictConfig, options, "")
+        trained = Trained(run, beam=self.options.beam, temperature=self.options.temperature)
+        join_ranks()
+        self.model, self.parts = Model(trained, local_device()), list[Placed]()
+        on_first_rank(lambda: self._plan(inputs))
+
+    def work(self, own: list[Placed]) -> Iterator[tuple[int, list[Prediction]]]:
+        """This ends when every rank's has."""
+        bar = progress_bar("predict", sum(len(part) for _, part in own), unit="input", delay=5, disable=rank() > 0)
+        with watching(self.model.config.stall_seconds), bar:
+            for (first, _), answers in zip(own, self.model.answers(own, self.options), strict=True):
+                bar.update(len(answers))
+                yield first, answers
+            beat("waiting for the other ranks")
+            gather_objects(None)
+
+    def finish(self, predictions: Callable[[], Iterable[Prediction]]) -> int:
+        """Returns the number of inputs that could not be read."""
+        errors = [each["error"] for each in predictions() if "error" in each]
+        if not self.options.skip_bad:
+            refuse_unreadable(errors)
+        write_submissions(predictions, self.options.kaggle, self.options.coco)
+        return len(errors)
+
+    def _plan(self, inputs: Inputs) -> None:
+        parts = self.model.parts(inputs)
+        if not self.options.skip_bad:
+            refuse_missing(item for part in parts if isinstance(part, Files) for _, item in part.items)
+        self.parts += zip(accumulate(map(len, parts), initial=0), parts, strict=False)
+
+
+def _resolved(path: Location) -> Location:
+    return path.resolve() if isinstance(path, Path) else path

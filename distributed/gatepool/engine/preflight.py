@@ -10,10 +10,10 @@ from gatepool.data.dataset import Split
 from gatepool.data.loader import Loader
 from gatepool.engine.checkpoint import Checkpoints
 from gatepool.engine.graphs import is_capturable
+from gatepool.engine.parts import is_trained, matches, stages_by_tensor
 from gatepool.engine.planning import StageData, plan_run
 from gatepool.engine.run import Run, refuse_foreign_files
 from gatepool.engine.scoring import task_with
-from gatepool.engine.update import matches
 from gatepool.errors import DamagedError, GatepoolError, some, unknown
 from gatepool.storage import locate
 from gatepool.tasks import Task, task_class
@@ -25,7 +25,7 @@ def check_run(run: Run, stages: list[StageData], ranks: int, device: torch.devic
     config, schema = run.config, run.data_schema
     refuse_foreign_files(locate(config.out))
     model = task_with(None, schema, config, device).model
-    for settings, (streams, validation) in zip(config.stage_settings(), stages, strict=True):
+    for settings, (streams, validation) in zip(stages_by_tensor(schema, config), stages, strict=True):
         settings.rank_batch(ranks)
         for split in streams.values():
             Loader.check(split, schema)
@@ -48,13 +48,18 @@ def _check_task(task: Task, settings: StageConfig, validation: Split) -> None:
         raise GatepoolError("this loss compares a batch's samples, so train.accumulate would not make a larger batch")
     if settings.penalty and not any(matches(name, settings.penalised) for name in names):
         log.warning("train.penalty does nothing, as train.penalised matches no parameter")
-    trained = [name for name in names if matches(name, settings.trainable)]
+    trained = [name for name in names if is_trained(name, settings)]
     for update in settings.updates:
         if trained and not any(matches(name, update.moves) for name in trained):
             raise GatepoolError(f"train.updates: {some(map(repr, update.moves))} matches none of {some(trained)}")
-    for pattern in settings.trainable:
-        if not any(matches(name, [pattern]) for name in names):
-            raise GatepoolError(f"train.trainable: {pattern!r} matches none of {some(names)}")
+    tensors = list(task.state_dict())
+    for key in ("trainable", "frozen", "rates"):
+        for pattern in getattr(settings, key):
+            if not any(matches(name, [pattern]) for name in tensors):
+                parts = dict.fromkeys(name.split(".")[1] for name in names)
+                raise GatepoolError(f"train.{key}: {pattern!r} matches none of the model's parts: {some(parts, 12)}")
+    if not trained:
+        raise GatepoolError("train.trainable and train.frozen leave nothing to train")
 
 
 def check_job(config: Config, ranks: int) -> None:

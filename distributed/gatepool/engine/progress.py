@@ -7,6 +7,8 @@ class Best(BaseModel):
     step: int
     metric: str
     metrics: dict[str, int | float]
+    thresholds: list[float] = []
+    """By class, fitted on that validation."""
 
 
 class Progress(BaseModel):
@@ -24,6 +26,11 @@ class Progress(BaseModel):
     """Validations since the metric last rose."""
     owes_validation: bool = False
     """Whether a signal cut this step's validation short."""
+
+    @property
+    def thresholds(self) -> list[float]:
+        """Those that belong to this step's weights."""
+        return self.best.thresholds if self.best and self.best.step == self.step else []
 
     def next_stage(self) -> "Progress":
         return Progress(step=self.step, corrupt=self.corrupt, scores=self.scores, stage=self.stage + 1)

@@ -4,25 +4,39 @@ from importlib import import_module
 
 from gatepool import __version__
 from gatepool.config import Config, to_yaml
-from gatepool.config.loading import differences
+from gatepool.config.nested import differences
+from gatepool.config.stored import EXPORT_FILE, RUN_FILE
 from gatepool.errors import GatepoolError, some
 from gatepool.files import Document, write_text
 from gatepool.schema import Schema
 from gatepool.storage import Location, names_in, stamp
 
-RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.yaml", "metrics.jsonl"
+CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.jsonl"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
 _LIBRARIES = ("torch", "triton", "deepspeed", "webdataset", "nvidia.dali", "av")
 # A resumed run may change these, and `train.*` but for its metric and what it trains.
-_FREE = ("kernels", "eval_batch", "max_corrupt", "stall_seconds", "input.cache_gb", "stages", "train.")
-_FIXED = ("train.metric", "train.trainable", "train.task", "train.main")
+_FREE = ("kernels", "eval_batch", "max_corrupt", "stall_seconds", "wandb", "input.cache_gb", "stages", "train.")
+_FIXED = ("train.metric", "train.trainable", "train.frozen", "train.task", "train.main")
 
 
-class Run(Document):
+class OnData(Document):
+    """Settings, and which samples they were used on."""
+
     config: Config
-    data_schema: Schema
     data_fingerprint: str
     source_fingerprint: str | None = None
+
+    def check_same_samples(self, planned: "OnData") -> None:
+        for key in ("data", "source"):
+            if getattr(planned, f"{key}_fingerprint") != getattr(self, f"{key}_fingerprint"):
+                raise GatepoolError(
+                    f"{planned.config.out} was trained on {getattr(self.config, key)}, and "
+                    f"{getattr(planned.config, key)} holds other samples: choose a new out="
+                )
+
+
+class Run(OnData):
+    data_schema: Schema
     versions: dict[str, str] = {}
 
     @classmethod
@@ -38,12 +52,7 @@ class Run(Document):
     def changes(self, planned: "Run", stage: int) -> list[str]:
         """What continuing as `planned` would change. Refuses what would make it another run."""
         config = planned.config
-        for key in ("data", "source"):
-            if getattr(planned, f"{key}_fingerprint") != getattr(self, f"{key}_fingerprint"):
-                raise GatepoolError(
-                    f"{config.out} was trained on {getattr(self.config, key)}, and {getattr(config, key)} holds other "
-                    "samples: choose a new out="
-                )
+        self.check_same_samples(planned)
         if stage >= len(config.stage_settings()):
             raise GatepoolError(f"{config.out} has reached stage {stage + 1}, which these settings lack")
         before, after = (
@@ -65,5 +74,7 @@ def refuse_foreign_files(folder: Location) -> None:
     if stamp(folder):
         raise GatepoolError(f"{folder} is a file; a run is a folder")
     present = set(names_in(folder))
+    if EXPORT_FILE in present:
+        raise GatepoolError(f"{folder} is an export: choose a new out=")
     if RUN_FILE not in present and (ours := present & {CONFIG_FILE, METRICS_FILE, CHECKPOINTS, TENSORBOARD}):
         raise GatepoolError(f"{folder} is not a run, and training would overwrite its {min(ours)}")

@@ -6,8 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from gatepool.engine.checkpoint import Checkpoints, Tensors
+from gatepool.engine.checkpoint import Checkpoints
 from gatepool.engine.progress import Progress
+from gatepool.engine.tensors import Tensors
 from gatepool.parallel import beat, rank
 
 Named = Iterable[tuple[str, Tensor]]

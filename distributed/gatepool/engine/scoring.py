@@ -12,8 +12,8 @@ from gatepool.data.corruption import CorruptSamples
 from gatepool.data.index import Integers
 from gatepool.data.loader import Loader
 from gatepool.engine import signals
-from gatepool.engine.checkpoint import Tensors
 from gatepool.engine.runtime import repeatable
+from gatepool.engine.tensors import Tensors
 from gatepool.errors import GatepoolError, Stopped
 from gatepool.parallel import beat, gather_objects, rank, world_size
 from gatepool.progress import progress_bar
@@ -39,7 +39,9 @@ class SplitScores(NamedTuple):
     """Why each other sample is corrupt."""
 
 
-def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = None) -> SplitScores:
+def score_split(
+    task: Task, loader: Loader, batch_size: int, top: int | None = None, *, quietly: bool = False
+) -> SplitScores:
     """`task.score` of every sample, on every rank.
 
     Ranks take turns at the batches that one rank would form, so their number cannot change a score.
@@ -49,7 +51,9 @@ def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = N
     scored, faults = [], []
     task.eval()
     with torch.no_grad(), repeatable(), closing(loader.whole(own)) as stream:
-        bar = progress_bar(loader.split.name, len(own), iterable=stream, leave=False, delay=5, disable=rank() > 0)
+        bar = progress_bar(
+            loader.split.name, len(own), iterable=stream, leave=False, delay=5, disable=quietly or rank() > 0
+        )
         for batch, rows, found in bar:
             beat(f"scoring {loader.split.name!r}")
             faults += found
@@ -62,7 +66,7 @@ def score_split(task: Task, loader: Loader, batch_size: int, top: int | None = N
         raise Stopped(max(received))
     faults = sorted(fault for each in faults_by_rank for fault in each)
     if not any(by_rank):
-        raise GatepoolError(f"every sample of {loader.split.name!r} is corrupt; for one: {faults[0]}")
+        return SplitScores(loader.split.rows[:0], {}, faults)
     row_lists, outputs = zip(
         *sorted((batch for each in by_rank for batch in each), key=lambda batch: batch[0][0]), strict=True
     )
@@ -91,6 +95,8 @@ def measure(task: Task, loader: Loader, config: Config, *, thoroughly: bool) -> 
     """Thoroughly, with the task's costly metrics too, unless the split is too large for them."""
     depth = task.depth(len(loader.split)) if thoroughly else None
     rows, scored, faults = scores = score_split(task, loader, config.eval_batch, depth)
+    if not scored:
+        raise GatepoolError(f"every sample of {loader.split.name!r} is corrupt; for one: {faults[0]}")
     CorruptSamples(len(loader.split), config.max_corrupt).add(faults, len(loader.split))
     counts = {"count": len(rows)} | ({"corrupt": len(faults)} if faults else {})
     with torch.no_grad(), repeatable():

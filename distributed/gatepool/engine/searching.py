@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gatepool.data.dataset import Split
+from gatepool.data.input_parts import opened_parts
 from gatepool.data.sources.item import SUFFIXES
-from gatepool.engine.ensembles import Runs, Trained
-from gatepool.engine.prediction import scored_inputs
+from gatepool.engine.model import Model
 from gatepool.engine.runtime import chosen_kernels
-from gatepool.errors import GatepoolError
+from gatepool.engine.trained import Runs, Trained
+from gatepool.errors import GatepoolError, some
 from gatepool.files import read_text
-from gatepool.parallel import gather_objects, join_ranks, local_device
+from gatepool.parallel import gather_objects, join_ranks, local_device, watching
 from gatepool.schema import CAPTION
 from gatepool.storage import locate, stamp
 from gatepool.tasks.base import Scored
@@ -36,7 +38,8 @@ def search(run: Runs, collection: Paths, queries: Paths, *, top: int = 5) -> lis
     if not all(map(str.strip, texts)):
         raise GatepoolError("a query is empty")
     join_ranks()
-    task = trained.task(device)
+    model = Model(trained, device)
+    task = model.task
     if not isinstance(task, Retrieval):
         raise GatepoolError(f"{trained.folders[0]} is no retrieval model, so it cannot answer a query")
 
@@ -46,10 +49,8 @@ def search(run: Runs, collection: Paths, queries: Paths, *, top: int = 5) -> lis
     ]
     found: dict[str | Path, list[Match]] = {query: [] for query in queries}
     with chosen_kernels(trained.run.config, device), torch.no_grad():
-        asked = {file: scored for file in files for _, _, scored in scored_inputs(trained, task, [file], top)}
-        for split, names, scored in scored_inputs(
-            trained, task, [each for each in collection if each not in lists], top
-        ):
+        asked = {file: scored for file in files for _, _, scored in _encoded(model, [file])}
+        for split, names, scored in _encoded(model, [each for each in collection if each not in lists]):
             items, embeddings = [{"input": name} for name in names], task.embeddings(scored)
             for text, scores in zip(texts, _scores(task, scored, texts), strict=True):
                 found[text] += _best(items, scores, top)
@@ -66,6 +67,16 @@ def search(run: Runs, collection: Paths, queries: Paths, *, top: int = 5) -> lis
         {"input": str(query), "matches": heapq.nlargest(top, found[query], lambda match: match["score"])}
         for query in queries
     ]
+
+
+def _encoded(model: Model, inputs: Paths) -> Iterator[tuple[Split, list[str], Scored]]:
+    """In parts, since all of a collection's regions may not fit in memory. Every rank gets them all."""
+    for opened in opened_parts(model.parts(inputs), model.schema.media):
+        with watching(model.config.stall_seconds):
+            scored = model.score(opened, 1)
+        if opened.errors or not opened.split:
+            raise GatepoolError(some(opened.errors.values()))
+        yield opened.split, opened.names, scored
 
 
 def _is_file(query: str | Path) -> bool:

@@ -12,9 +12,10 @@ from gatepool.batch import Batch
 from gatepool.config import TrainConfig
 from gatepool.config.tree import uses_bf16
 from gatepool.data.streams import Streams
-from gatepool.engine.checkpoint import Tensors
 from gatepool.engine.graphs import Replayed, is_capturable
-from gatepool.engine.update import Update, matches
+from gatepool.engine.parts import is_trained
+from gatepool.engine.tensors import Tensors
+from gatepool.engine.update import Update
 from gatepool.engine.wide import widen_linears
 from gatepool.engine.zero import Engine
 from gatepool.models.norm import BatchNorm
@@ -38,7 +39,7 @@ class Stepper:
         self.bf16 = uses_bf16(settings.precision, device.type)
         by_default = self.size < _FEWEST_FOR_LOCAL_NORM or task.couples_samples
         synchronised = by_default if settings.sync_norm is None else settings.sync_norm
-        _set_modes(task, settings.trainable, synchronised and world_size() > 1)
+        _set_modes(task, settings, synchronised and world_size() > 1)
         dtype = torch.bfloat16 if self.bf16 else torch.float32
         self.wide = widen_linears(task, settings.wide, self.size, dtype) if settings.wide else []
         self._engine = Engine(task, settings, self.bf16)
@@ -106,9 +107,9 @@ def _wants_graphs(task: Task, settings: TrainConfig) -> bool:
     return capturable and world_size() == 1 if settings.graphs is None else settings.graphs
 
 
-def _set_modes(task: Task, trainable: list[str], synchronised: bool) -> None:
+def _set_modes(task: Task, settings: TrainConfig, synchronised: bool) -> None:
     for name, weight in task.named_parameters():
-        weight.requires_grad_(weight.requires_grad and matches(name, trainable))
+        weight.requires_grad_(weight.requires_grad and is_trained(name, settings))
     for module in task.modules():
         if isinstance(module, BatchNorm):
             module.synchronised = synchronised

@@ -12,23 +12,27 @@ import torch
 from gatepool.config import Config, TrainConfig
 from gatepool.data.loader import Loader
 from gatepool.data.streams import MAIN, Streams
-from gatepool.engine.checkpoint import Checkpoints, Tensors
+from gatepool.engine.checkpoint import Checkpoints
 from gatepool.engine.describe import describe_job, describe_path
+from gatepool.engine.finetuning import inherited_weights
 from gatepool.engine.monitor import Monitor
+from gatepool.engine.parts import stages_by_tensor
 from gatepool.engine.planning import StageData
 from gatepool.engine.profiling import tracing
 from gatepool.engine.progress import Best, Progress
-from gatepool.engine.reporting import Tally
 from gatepool.engine.saver import Saver
 from gatepool.engine.schedule import Schedule, is_finished
 from gatepool.engine.scoring import measure, task_with
 from gatepool.engine.signals import StopPoll
 from gatepool.engine.stepper import Stepper
+from gatepool.engine.tally import Tally
+from gatepool.engine.tensors import Tensors
 from gatepool.errors import Stopped
 from gatepool.models.pretrained.encoders import starting_weights
 from gatepool.parallel import beat, on_first_rank, rank, tensors_from_first_rank
 from gatepool.schema import Schema
 from gatepool.storage import locate
+from gatepool.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +68,7 @@ class Trainer:
 
     def rounds(self) -> Rounds:
         """Finish each stage in turn, pausing after each validation."""
-        for stage, settings in list(enumerate(self.config.stage_settings()))[self.progress.stage :]:
+        for stage, settings in list(enumerate(stages_by_tensor(self.schema, self.config)))[self.progress.stage :]:
             if stage > self.progress.stage:
                 self.progress = self.progress.next_stage()
             schedule = Schedule(settings, len(self.stages[stage].streams[MAIN]))
@@ -129,12 +133,14 @@ class Trainer:
         beat("loading the model")
         weights = None
         if self.progress.step:
-            load = (lambda: resumed.weights) if self.progress.stage_step else self.checkpoints.best_weights
+            load = (lambda: resumed.weights) if self.progress.stage_step else (lambda: self.checkpoints.best()[0])
             weights = tensors_from_first_rank(load, self.device)
         torch.manual_seed(self.config.seed)
         task = task_with(weights, self.schema, self.config, self.device, self.progress.stage)
         if weights is None:
-            task.load_state_dict(tensors_from_first_rank(partial(starting_weights, task), self.device), strict=False)
+            task.load_state_dict(
+                tensors_from_first_rank(partial(self._starting_weights, task), self.device), strict=False
+            )
         task.prepare(self.training.split)
         count = sum(weight.numel() for weight in task.parameters())
         del weights
@@ -146,6 +152,11 @@ class Trainer:
         log.info(describe_path(stepper, settings, self.training, self.device))
         log.info(describe_job(count, self.schema, self.training, self.validation))
         return stepper
+
+    def _starting_weights(self, task: Task) -> Tensors:
+        inherited = inherited_weights(task, self.config) if self.config.init else {}
+        is_whole = all(name in inherited for name in task.state_dict() if ".pretrained." in name)
+        return inherited if is_whole else starting_weights(task) | inherited
 
     def _checkpoint(self, stepper: Stepper, settings: TrainConfig, stop: int = 0) -> None:
         """Validate if that is due, and save. A signal puts the validation off until the run is resumed."""
@@ -164,14 +175,16 @@ class Trainer:
     def _validate(self, stepper: Stepper, settings: TrainConfig, weights: Tensors) -> None:
         task, progress = stepper.plain_task(weights), self.progress
         metric = settings.metric or task.metrics[0]
-        metrics, _ = measure(task, self.validation, self.config, thoroughly=metric in task.costly_metrics)
+        metrics, scores = measure(task, self.validation, self.config, thoroughly=metric in task.costly_metrics)
         best = progress.best.metrics[metric] if progress.best else -np.inf
         progress.scores.append(metrics[metric])
         progress.stale = 0 if metrics[metric] > best else progress.stale + 1
         progress.owes_validation = False
         # Of equal scores the later is kept: a small split saturates while the model still improves.
         if metrics[metric] >= best:
-            progress.best = Best(step=progress.step, metric=metric, metrics=metrics)
+            progress.best = Best(
+                step=progress.step, metric=metric, metrics=metrics, thresholds=task.fit_thresholds(scores.scored)
+            )
         self.monitor.validation(progress.step, metrics, metrics[metric] >= best)
 
     def _seed(self, *parts: int) -> int:

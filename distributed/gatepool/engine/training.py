@@ -58,7 +58,7 @@ def opened(config: Config, *, wait: bool = False) -> Iterator[Trainer]:
 
     with watching(config.stall_seconds), chosen_kernels(config, device), repeatable(), ExitStack() as stack:
         run, resumed.progress = on_first_rank(take_over)
-        monitor = stack.enter_context(closing(Monitor(out, resumed.progress.step, active=rank() == 0)))
+        monitor = stack.enter_context(closing(Monitor(run, resumed.progress.step, active=rank() == 0)))
         saver = stack.enter_context(closing(Saver(checkpoints, monitor.publish)))
         trainer = Trainer(run.config, run.data_schema, stages, checkpoints, saver, monitor, device, resumed)
         resumed = Resumed()  # So that the checkpoint's tensors are freed once the trainer has loaded them.

@@ -1,23 +1,19 @@
 """The update, for every kind of piece: penalty, per-tensor clipping, Adam, and the skip of non-finite steps."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor
 
 from gatepool.config import TrainConfig
-from gatepool.engine.checkpoint import Tensors
+from gatepool.engine.parts import matches, rate_share
 from gatepool.engine.piece import Piece
+from gatepool.engine.tensors import Tensors
 from gatepool.parallel import sum_over_ranks
 from gatepool_kernels import AdamState, AdamStep, adam_update, square_norm
 
 _MOMENTS = {"exp_avg": "mean", "exp_avg_sq": "square"}
 _STEPS = "steps"
-
-
-def matches(name: str, patterns: list[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 class Update:
@@ -36,7 +32,7 @@ class Update:
             )
             for piece in pieces
         ]
-        self._rate_shares = [settings.pretrained_lr if ".pretrained." in piece.name else 1 for piece in pieces]
+        self._rate_shares = [rate_share(piece.name, settings) for piece in pieces]
         self._moved: dict[tuple[str, ...], list[int]] = {}
         self.own_weights = sum(piece.master.numel() for piece in pieces)
         self._replicas = torch.tensor([piece.replicas for piece in pieces], device=device)

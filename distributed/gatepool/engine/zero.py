@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from gatepool.config import TrainConfig
-from gatepool.engine.checkpoint import Tensors
-from gatepool.engine.update import matches
+from gatepool.engine.parts import matches
+from gatepool.engine.tensors import Tensors
 from gatepool.errors import GatepoolError, some
 from gatepool.parallel import node_groups, rank, sum_over_ranks, world_size
 

@@ -22,6 +22,9 @@ class Ranking(NamedTuple):
     labels: Tensor
     """[samples, most labels], padded with NO_LABEL."""
 
+    def best(self) -> "Ranking":
+        return Ranking(self.scores[:, :1], self.classes[:, :1], self.labels)
+
 
 def rank(scores: Tensor, labels: Tensor, top: int = TOP) -> Ranking:
     """Ties go to the lower class id. PERR looks as far down as a sample has labels."""
@@ -33,7 +36,7 @@ def rank(scores: Tensor, labels: Tensor, top: int = TOP) -> Ranking:
 def classification_metrics(ranking: Ranking, top: int = TOP) -> dict[str, float]:
     scores, classes, labels = (part.numpy(force=True) for part in ranking)
     predicted = scores > -np.inf
-    hits = predicted & _among(ranking.classes, ranking.labels)
+    hits = hits_of(ranking)
     counts = (labels != NO_LABEL).sum(1)
 
     within_count = np.arange(scores.shape[1]) < counts[:, None]
@@ -42,11 +45,11 @@ def classification_metrics(ranking: Ranking, top: int = TOP) -> dict[str, float]
     pooled = predicted & (np.arange(scores.shape[1]) < top)
     scores, classes, pooled_hits = scores[pooled], classes[pooled], hits[pooled]
     positives = np.bincount(labels[labels != NO_LABEL], minlength=classes.max(initial=0) + 1)
-    class_sums = _precision_sums(scores, pooled_hits, classes, len(positives))
+    class_sums = precision_sums(scores, pooled_hits, classes, len(positives))
     present = positives > 0
 
     metrics = {
-        "gap": _precision_sums(scores, pooled_hits, np.zeros_like(classes), 1)[0] / max(1, counts.sum()),
+        "gap": precision_sums(scores, pooled_hits, np.zeros_like(classes), 1)[0] / max(1, counts.sum()),
         "hit_at_1": hits[:, 0].mean(),
         "perr": perr.mean(),
         "map": (class_sums[present] / positives[present]).sum() / max(1, present.sum()),
@@ -56,13 +59,14 @@ def classification_metrics(ranking: Ranking, top: int = TOP) -> dict[str, float]
     return {name: float(value) for name, value in metrics.items()}
 
 
-def _among(classes: Tensor, labels: Tensor) -> NDArray[np.bool_]:
-    ordered = labels.sort(1).values
-    nearest = torch.searchsorted(ordered, classes).clamp(max=labels.shape[1] - 1)
-    return (ordered.gather(1, nearest) == classes).numpy(force=True)
+def hits_of(ranking: Ranking) -> NDArray[np.bool_]:
+    """[samples, top]: which predictions are among the sample's labels."""
+    ordered, classes = ranking.labels.sort(1).values, ranking.classes.contiguous()
+    nearest = torch.searchsorted(ordered, classes).clamp(max=ordered.shape[1] - 1)
+    return ((ordered.gather(1, nearest) == classes) & (ranking.scores > -np.inf)).numpy(force=True)
 
 
-def _precision_sums(scores: NDArray[Any], hits: NDArray[Any], groups: NDArray[Any], count: int) -> NDArray[Any]:
+def precision_sums(scores: NDArray[Any], hits: NDArray[Any], groups: NDArray[Any], count: int) -> NDArray[Any]:
     """For each group, ranked by score, the sum of the precisions at its hits.
 
     Equal scores all take the precision at the last of them, where Google's code shuffles them.

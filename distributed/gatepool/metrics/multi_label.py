@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatepool.metrics.classification import Ranking
+from gatepool.metrics.per_class import USUAL_THRESHOLD
 from gatepool.schema import NO_LABEL
-
-_THRESHOLD = 0.5
 
 
 def multi_label_metrics(ranking: Ranking) -> dict[str, float]:
@@ -19,7 +18,7 @@ def multi_label_metrics(ranking: Ranking) -> dict[str, float]:
     precisions = (hits * hits.cumsum(1) / ranks).sum(1)[is_mixed] / counts[is_mixed]
     worst = np.where(counts, (hits * ranks).max(1), truth.shape[1])
 
-    chosen = scores > _THRESHOLD
+    chosen = scores > USUAL_THRESHOLD
     doubled, sizes = 2 * (chosen & truth).sum(0), chosen.sum(0) + truth.sum(0)
     metrics = {
         "micro_f1": doubled.sum() / max(1, sizes.sum()),

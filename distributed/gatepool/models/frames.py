@@ -7,25 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gatepool.batch import Frames
-from gatepool_kernels.frames.state import BYTE_STEP, BYTE_ZERO
 from gatepool_kernels.netvlad.reference import NORM_FLOOR
 
 
 def unit(x: Tensor) -> Tensor:
     return F.normalize(x, dim=-1, eps=NORM_FLOOR)
-
-
-def mean(frames: Frames) -> Tensor:
-    lengths = frames.lengths.clamp(min=1)[:, None]
-    if frames.values.dtype != torch.uint8 or frames.picks is not None:
-        return frames.dense().sum(1) / lengths
-    # Decoding is linear, so bytes are averaged first.
-    shares = (
-        frames.mask if frames.scales is None else frames.scales[:, : frames.extent].where(frames.mask, 0)
-    ) / lengths
-    with torch.autocast(shares.device.type, enabled=False):
-        sums = (shares[:, None] @ frames.values.to(shares.dtype))[:, 0]
-    return sums * BYTE_STEP + shares.sum(1, keepdim=True) * BYTE_ZERO
 
 
 def last(frames: Frames) -> Tensor:

@@ -77,5 +77,5 @@ class MixtureOfExperts(nn.Module):
             nn.init.zeros_(self.experts.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        shape = (len(x), -1, self._classes)
+        shape = (x.shape[0], -1, self._classes)
         return mixture(self.gates(x).reshape(shape), self.experts(x).reshape(shape))

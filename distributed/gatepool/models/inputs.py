@@ -1,9 +1,9 @@
 from torch import nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config
 from gatepool.models.encoders import encoder_for
-from gatepool.models.frames import joined, mean
+from gatepool.models.frames import joined
 from gatepool.models.norm import BatchNorm
 from gatepool.schema import BOXES, DETECTIONS, Schema
 from gatepool_kernels import unit_scales

@@ -1,14 +1,12 @@
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from gatepool.errors import GatepoolError
+from gatepool.parallel.objects import on_first_rank
 from gatepool.parallel.world import rank, world_size
-
-T = TypeVar("T")
 
 
 class _Sum(torch.autograd.Function):
@@ -52,39 +50,6 @@ def max_over_ranks(local: Tensor) -> Tensor:
     if world_size() > 1:
         dist.all_reduce(greatest, dist.ReduceOp.MAX)
     return greatest
-
-
-def gather_objects(local: T) -> list[T]:
-    """Every rank's value, by rank, on every rank."""
-    gathered = [local] * world_size()
-    if world_size() > 1:
-        dist.all_gather_object(gathered, local)
-    return gathered
-
-
-def on_first_rank(work: Callable[[], T]) -> T:
-    """Run `work` on rank 0. Every rank waits for it, and gets its result or its error."""
-    outcome: list[Any] = [None]
-    if rank() == 0:
-        try:
-            outcome = [work()]
-        except (GatepoolError, OSError) as error:
-            outcome = [error]
-    if world_size() > 1:
-        dist.broadcast_object_list(outcome)
-    if isinstance(outcome[0], Exception):
-        raise outcome[0]
-    result: T = outcome[0]
-    return result
-
-
-def deal_from_first_rank(items: Sequence[T]) -> list[T]:
-    """This rank's share of rank 0's items."""
-    ranks = world_size()
-    share = [list(items)]
-    if ranks > 1:
-        dist.scatter_object_list(share, [items[start::ranks] for start in range(ranks)] if rank() == 0 else None)
-    return share[0]
 
 
 def tensors_from_first_rank(load: Callable[[], dict[str, Tensor]], device: torch.device) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from gatepool.parallel.collectives import gather_objects
+from gatepool.parallel.objects import gather_objects
 from gatepool.parallel.world import COLLECTIVE_TIMEOUT, local_world_size, rank, world_size
 
 

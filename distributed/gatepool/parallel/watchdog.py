@@ -12,9 +12,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-import torch.distributed as dist
-from torch._C._distributed_c10d import HashStore, PrefixStore
-
 from gatepool.errors import some
 from gatepool.parallel.world import rank, world_size
 
@@ -55,11 +52,14 @@ def watching(seconds: float | None) -> Iterator[None]:
 
 class _Watchdog:
     def __init__(self, seconds: float, done: threading.Event) -> None:
+        import torch.distributed as dist
+
+        self._dist: Any = dist
         self._seconds, self._interval, self._done = seconds, seconds / _POLLS, done
         self._rank, self._ranks = rank(), world_size()
         # Its own connection, since a collective that waits on the store holds the shared one.
-        shared: Any = dist.distributed_c10d._get_default_store() if self._ranks > 1 else HashStore()
-        self._store = PrefixStore(f"watchdog-{next(_watches)}", shared.clone())
+        shared = self._dist.distributed_c10d._get_default_store() if self._ranks > 1 else self._dist.HashStore()
+        self._store = self._dist.PrefixStore(f"watchdog-{next(_watches)}", shared.clone())
 
     def run(self) -> None:
         told, total, quiet = _pulse.beats, 0, 0
@@ -73,7 +73,7 @@ class _Watchdog:
                 quiet = quiet + 1 if total == before else 0
                 if quiet >= _POLLS or self._store.check(["roll-call"]):
                     self._abort(self._roll_call())
-            except dist.DistError:  # The store ends with its host, which may simply have finished first.
+            except self._dist.DistError:  # The store ends with its host, which may simply have finished first.
                 if not self._done.wait(self._seconds):
                     self._abort("rank 0's host has gone")
             finally:
@@ -81,8 +81,8 @@ class _Watchdog:
 
     def _roll_call(self) -> str:
         """The culprit gives no answer, or else has entered the fewest collectives."""
-        world = dist.group.WORLD
-        entered = world._get_sequence_number_for_group() if world and self._ranks > 1 else 0  # type: ignore[attr-defined]
+        world = self._dist.group.WORLD
+        entered = world._get_sequence_number_for_group() if world and self._ranks > 1 else 0
         self._store.set("roll-call", "")
         self._store.set(str(self._rank), json.dumps([entered, f"on {socket.gethostname()} is {_pulse.activity}"]))
         time.sleep(_ANSWER_POLLS * min(self._interval, 1) + self._interval)

@@ -27,6 +27,10 @@ class Task(nn.Module, ABC):
     predicts_from_captions: ClassVar[bool] = False
     counts_nan_as_wrong: ClassVar[bool] = False
     """Whether the metrics allow for NaN, which is otherwise an error."""
+    error_name: ClassVar[str] = ""
+    """What `errors` measures."""
+    thresholds: list[float] = []
+    """Those that `fit_thresholds` gave for these weights."""
     epoch: Tensor
     """How many epochs the stage has trained, on the device so that a captured step sees it change."""
 
@@ -61,6 +65,14 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def predictions(self, scored: Scored, top: int) -> list[dict[str, Any]]:
         """A JSON object for each of `score`'s rows."""
+
+    def fit_thresholds(self, scored: Scored) -> list[float]:
+        """From a validation's rows, the score from which each class counts as predicted."""
+        return []
+
+    def errors(self, scored: Scored, captions: list[list[str]]) -> Tensor:
+        """How wrong each of `score`'s rows is, for a report. Zero or less is right."""
+        return torch.zeros(0)
 
 
 def means_of(details: Scored) -> dict[str, float]:

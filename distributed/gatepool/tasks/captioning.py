@@ -16,6 +16,7 @@ from gatepool.errors import GatepoolError
 from gatepool.metrics.captions import caption_metrics
 from gatepool.metrics.captions.meteor import meteor
 from gatepool.metrics.captions.ngrams import CiderD
+from gatepool.metrics.captions.rouge import rouge_l
 from gatepool.models.captioning.base import Captioner, Memory, Steps, stacked
 from gatepool.models.captioning.decoding import beam_search, draw_words, sample
 from gatepool.models.frames import trimmed
@@ -32,6 +33,7 @@ class Describing(Task):
 
     metrics = ("cider", "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l")
     needs: ClassVar[tuple[str, ...]] = ("captions",)
+    error_name = "1 less ROUGE-L"
 
     @abstractmethod
     def sentences(self, scored: Scored) -> list[list[str]]:
@@ -43,6 +45,10 @@ class Describing(Task):
     def summarise(self, scored: Scored, captions: list[list[str]], thoroughly: bool) -> dict[str, float]:
         said, wanted = self.sentences(scored), [list(map(words_of, own)) for own in captions]
         return on_first_rank(lambda: caption_metrics(said, wanted) | (meteor(said, wanted) if thoroughly else {}))
+
+    def errors(self, scored: Scored, captions: list[list[str]]) -> Tensor:
+        pairs = zip(self.sentences(scored), captions, strict=True)
+        return torch.tensor([1 - rouge_l(said, list(map(words_of, wanted))) for said, wanted in pairs])
 
     def predictions(self, scored: Scored, top: int) -> list[dict[str, Any]]:
         rows = zip(self.sentences(scored), scored["log_probability"].tolist(), strict=True)

@@ -15,6 +15,7 @@ class Regression(Task):
     """Numeric targets, under the absolute error. The model's logits are in the training targets' standard units."""
 
     metrics = ("r2", "correlation")
+    error_name = "absolute error in standard deviations"
     means: Tensor
     deviations: Tensor
 
@@ -43,6 +44,9 @@ class Regression(Task):
         details = dict(scored)
         metrics = regression_metrics(details.pop("values"), details.pop("targets"))
         return metrics | means_of(details)
+
+    def errors(self, scored: Scored, captions: list[list[str]]) -> Tensor:
+        return ((scored["values"] - scored["targets"]) / self.deviations.cpu()).abs().mean(1)
 
     def predictions(self, scored: Scored, top: int) -> list[dict[str, Any]]:
         details = {name: values for name, values in scored.items() if name not in ("values", "targets")}

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatepool.batch import Batch, Frames
+from gatepool.batch import Batch, Frames, mean
 from gatepool.config import Config
 from gatepool.data.words import Tokeniser
 from gatepool.errors import GatepoolError
 from gatepool.metrics.retrieval import retrieval_metrics
-from gatepool.models.frames import mean, trimmed, unit
+from gatepool.models.frames import trimmed, unit
 from gatepool.models.retrieval.matchers import Matcher
 from gatepool.models.retrieval.pairs import Scorer
-from gatepool.parallel import rank, world_size
+from gatepool.parallel import alone, rank, world_size
 from gatepool.schema import Schema
 from gatepool.tasks.base import Scored, Task
 from gatepool.tasks.negatives import GlobalBatch, all_negatives, four_way_choice, hardest_negatives
@@ -27,6 +27,7 @@ class Retrieval(Task):
 
     metrics = ("rsum", *(f"{direction}_r{depth}" for direction in ("i2t", "t2i") for depth in (1, 5, 10)))
     needs, couples_samples, counts_nan_as_wrong = ("captions",), True, True
+    error_name = "items that its first caption prefers"
 
     def __init__(self, model: nn.Module, schema: Schema, config: Config) -> None:
         super().__init__(model, schema, config)
@@ -76,6 +77,11 @@ class Retrieval(Task):
             log.warning("some of the model's scores are NaN, and count as wrong")
         owners = torch.arange(len(captions)).repeat_interleave(torch.tensor(list(map(len, captions))))
         return retrieval_metrics(scores, owners[own].to(scores.device))
+
+    def errors(self, scored: Scored, captions: list[list[str]]) -> Tensor:
+        with alone():
+            own, scores = (each.cpu() for each in self.own_scores(scored, [each[0] for each in captions]))
+        return (~(scores < scores.gather(1, own[:, None]))).sum(1)[own.argsort()] - 1
 
     def embeddings(self, scored: Scored) -> Tensor:
         """The direction of each item's mean. Only for VSE++ is that all that its scores depend on."""

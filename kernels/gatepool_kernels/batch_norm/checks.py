@@ -8,7 +8,7 @@ from gatepool_kernels.checks import check_axes, check_floats, check_lengths, che
 def check_batch_norm(x: Tensor, norm: Norm, lengths: Tensor | None) -> None:
     if lengths is not None:
         check_axes("x with lengths", x, "batch", "rows", "channels")
-        check_lengths(lengths, len(x), x.device)
+        check_lengths(lengths, x.shape[0], x.device)
     elif x.ndim not in (2, 3):
         raise ValueError(f"x must be [batch, channels] or [batch, rows, channels], not {list(x.shape)}")
     check_positive(channels=x.shape[-1])

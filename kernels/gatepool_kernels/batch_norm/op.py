@@ -11,7 +11,7 @@ from gatepool_kernels.batch_norm.standardise import Affine, affine_backward, sta
 from gatepool_kernels.batch_norm.state import Norm
 from gatepool_kernels.batch_norm.statistics import Statistics, statistics
 from gatepool_kernels.frames.source import Source
-from gatepool_kernels.launch import as_rows, launching_on
+from gatepool_kernels.launch import as_rows, launching_on, uncompiled
 
 
 def batch_norm(x: Tensor, norm: Norm, lengths: Tensor | None = None, *, relu: bool = False) -> Tensor:
@@ -24,7 +24,7 @@ def batch_norm(x: Tensor, norm: Norm, lengths: Tensor | None = None, *, relu: bo
         return reference.batch_norm(x, norm, lengths, relu=relu)
     # Four kernels read `x`, so if its layout needs a copy, it is made once, here.
     x, lengths = as_rows(x).view(x.shape), None if lengths is None else lengths.contiguous()
-    out: Tensor = _BatchNorm.apply(  # type: ignore[no-untyped-call]
+    out: Tensor = uncompiled(_BatchNorm.apply)(
         x if x.ndim == 3 else x[None], norm.weight.contiguous(), norm.bias.contiguous(), lengths, norm, relu
     )
     return out.view(x.shape)

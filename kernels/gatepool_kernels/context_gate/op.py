@@ -13,7 +13,7 @@ from gatepool_kernels.checks import check_floats, check_positive
 from gatepool_kernels.context_gate import reference
 from gatepool_kernels.context_gate.kernels import gate, gate_backward
 from gatepool_kernels.frames.source import Source
-from gatepool_kernels.launch import as_rows, launching_on
+from gatepool_kernels.launch import as_rows, launching_on, uncompiled
 
 
 def context_gate(values: Tensor, logits: Tensor, norm: Norm) -> Tensor:
@@ -26,7 +26,7 @@ def context_gate(values: Tensor, logits: Tensor, norm: Norm) -> Tensor:
     check_norm("norm", norm, values.shape[-1], values.device)
     if backend_for(values.device) == "reference":
         return reference.context_gate(values, logits, norm)
-    out: Tensor = _ContextGate.apply(  # type: ignore[no-untyped-call]
+    out: Tensor = uncompiled(_ContextGate.apply)(
         as_rows(values), as_rows(logits), norm.weight.contiguous(), norm.bias.contiguous(), norm
     )
     return out.view(values.shape)

@@ -8,7 +8,7 @@ from gatepool_kernels.backend import backend_for
 from gatepool_kernels.checks import check_axes, check_floats, check_lengths, check_positive
 from gatepool_kernels.cross_attention import reference
 from gatepool_kernels.cross_attention.kernels import Tiles, attend, attend_backward, fits
-from gatepool_kernels.launch import launching_on
+from gatepool_kernels.launch import launching_on, uncompiled
 
 
 def cross_attention(
@@ -46,7 +46,7 @@ def cross_attention(
                 affinity, steering, gram, query_lengths, context_lengths, sharpness
             )
         else:
-            relevance, weights = _CrossAttention.apply(  # type: ignore[no-untyped-call]
+            relevance, weights = uncompiled(_CrossAttention.apply)(
                 affinity, steering, gram, query_lengths, context_lengths, sharpness, with_weights
             )
     return relevance, weights if with_weights else None

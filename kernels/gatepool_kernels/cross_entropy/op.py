@@ -8,7 +8,7 @@ from gatepool_kernels.backend import backend_for
 from gatepool_kernels.checks import check_axes, check_dtype, check_floats, check_positive, check_tensor
 from gatepool_kernels.cross_entropy import reference
 from gatepool_kernels.cross_entropy.kernels import loss, loss_backward
-from gatepool_kernels.launch import as_rows, launching_on
+from gatepool_kernels.launch import as_rows, launching_on, uncompiled
 
 
 def cross_entropy(probabilities: Tensor, labels: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def cross_entropy(probabilities: Tensor, labels: Tensor) -> Tensor:
     check_dtype("labels", labels, torch.int64)
     if backend_for(probabilities.device) == "reference":
         return reference.cross_entropy(probabilities, labels)
-    out: Tensor = _CrossEntropy.apply(as_rows(probabilities), labels.contiguous())  # type: ignore[no-untyped-call]
+    out: Tensor = uncompiled(_CrossEntropy.apply)(as_rows(probabilities), labels.contiguous())
     return out
 
 

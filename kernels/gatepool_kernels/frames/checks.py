@@ -11,7 +11,7 @@ def check_modalities(modalities: Sequence[Frames]) -> None:
     check_positive(modalities=len(modalities))
     for frames in modalities:
         check_axes("values", frames.values, "batch", "frames", "width")
-        _check_frames(frames, len(modalities[0].values), modalities[0].values.device)
+        _check_frames(frames, modalities[0].values.shape[0], modalities[0].values.device)
 
 
 def _check_frames(frames: Frames, batch: int, device: torch.device) -> None:

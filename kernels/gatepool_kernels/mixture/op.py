@@ -6,7 +6,7 @@ from torch.autograd.function import once_differentiable
 
 from gatepool_kernels.backend import backend_for
 from gatepool_kernels.checks import check_axes, check_floats, check_positive
-from gatepool_kernels.launch import launching_on
+from gatepool_kernels.launch import launching_on, uncompiled
 from gatepool_kernels.mixture import reference
 from gatepool_kernels.mixture.kernels import mix, mix_backward
 
@@ -23,7 +23,7 @@ def mixture(gates: Tensor, experts: Tensor) -> Tensor:
     check_floats("gates", gates, (batch, count + 1, classes), experts.device)
     if backend_for(experts.device) == "reference":
         return reference.mixture(gates, experts)
-    out: Tensor = _Mixture.apply(gates, experts)  # type: ignore[no-untyped-call]
+    out: Tensor = uncompiled(_Mixture.apply)(gates, experts)
     return out
 
 

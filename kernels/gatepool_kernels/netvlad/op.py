@@ -12,7 +12,7 @@ from gatepool_kernels.batch_norm.state import Norm
 from gatepool_kernels.batch_norm.statistics import Statistics, statistics
 from gatepool_kernels.frames.source import Source
 from gatepool_kernels.frames.state import Frames
-from gatepool_kernels.launch import as_rows, launching_on
+from gatepool_kernels.launch import as_rows, launching_on, uncompiled
 from gatepool_kernels.netvlad import reference
 from gatepool_kernels.netvlad.checks import check_netvlad
 from gatepool_kernels.netvlad.pool import Activations, Parameters, pool, pool_backward
@@ -29,7 +29,7 @@ def netvlad(modalities: Sequence[tuple[Frames, Clusters]]) -> Tensor:
         return reference.netvlad(modalities)
     prepared = [_prepare(frames, clusters) for frames, clusters in modalities]
     tensors = (tensor for modality in prepared for tensor in (modality.source.values, *modality.params))
-    out: Tensor = _NetVLAD.apply(prepared, *tensors)  # type: ignore[no-untyped-call]
+    out: Tensor = uncompiled(_NetVLAD.apply)(prepared, *tensors)
     return out
 
 

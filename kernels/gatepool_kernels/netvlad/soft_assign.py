@@ -13,7 +13,7 @@ from gatepool_kernels.batch_norm.standardise import standardise_backward
 from gatepool_kernels.batch_norm.state import Norm
 from gatepool_kernels.batch_norm.statistics import Statistics, statistics
 from gatepool_kernels.frames.source import Source
-from gatepool_kernels.launch import launching_on
+from gatepool_kernels.launch import launching_on, uncompiled
 from gatepool_kernels.netvlad import reference
 from gatepool_kernels.netvlad.assign import assign, assign_backward
 from gatepool_kernels.tiling import covering
@@ -27,7 +27,7 @@ def soft_assign(logits: Tensor, norm: Norm, lengths: Tensor, groups: int = 1) ->
     if backend_for(logits.device) == "reference":
         return reference.soft_assign(logits, norm, lengths, groups)
     tensors = (each.contiguous() for each in (logits, norm.weight, norm.bias, lengths))
-    out: Tensor = _SoftAssign.apply(*tensors, norm, groups)  # type: ignore[no-untyped-call]
+    out: Tensor = uncompiled(_SoftAssign.apply)(*tensors, norm, groups)
     return out
 
 

@@ -18,6 +18,10 @@ class Job:
     def ranks(self) -> int:
         return self.nodes * self.procs
 
+    @property
+    def writes_out(self) -> bool:
+        return any(word.partition("=")[0] == "--out" for word in self.command)
+
     def program(self, python: str = sys.executable) -> list[str]:
         """What each rank runs."""
         return [python, "-m", "gatepool_launch", *self.command]

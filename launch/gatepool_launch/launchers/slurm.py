@@ -65,7 +65,7 @@ class Request:
 def batch_script(job: Job, request: Request) -> str:
     # A search takes each node whole, and divides it among its trials through Ray.
     searches = job.command[0] == "tune"
-    resumes = job.command[0] in _RESUMABLE
+    resumes = job.command[0] in _RESUMABLE or (job.command[0] == "predict" and job.writes_out)
     tasks = 1 if searches else job.procs
     cpus = request.cpus or (CPUS_FOR_A_GPU if request.gpus else 1)
     cpus_option = f"--cpus-per-task={cpus * job.procs // tasks}"

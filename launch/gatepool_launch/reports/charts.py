@@ -34,4 +34,8 @@ def drawing(charts: list[Chart], title: str, labels: Sequence[str], width: float
         axes = figure.add_subplot(xlabel=labels[0], ylabel=labels[1])
         yield axes
         figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
-    charts.append(Chart(title, f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"))
+    charts.append(Chart(title, data_url("image/svg+xml", file.getvalue())))
+
+
+def data_url(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

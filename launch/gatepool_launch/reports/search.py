@@ -32,7 +32,7 @@ def search_page(search: Search) -> dict[str, Any]:
     if counts["failed"]:
         rows = [row | {"error": trial.error} for row, trial in zip(rows, search.ranked(), strict=True)]
     sections = {"Learning curves": curves, "Parameters": parameters}
-    return {"summary": summary, "sections": sections, "table_heading": "Leaderboard", "rows": rows}
+    return {"summary": summary, "sections": sections, "rows": rows}
 
 
 def _draw_curves(charts: list[Chart], search: Search, scored: list[Trial]) -> None:

@@ -9,15 +9,15 @@ from pydantic import BaseModel
 
 from gatepool import GatepoolError
 from gatepool.config import Config
-from gatepool.config.loading import differences
+from gatepool.config.nested import differences
 from gatepool.config.space import Params, planned_trials, with_params
+from gatepool.engine.run import OnData
 from gatepool.errors import some
-from gatepool.files import Document
 from gatepool.storage import Location, locate, stamp
 
 SEARCH_FILE = "search.json"
 # A resumed search may change its budget and its resources.
-_FREE = ("data", "source", "out", "stall_seconds", "max_corrupt", "input.cache_gb")
+_FREE = ("data", "source", "out", "stall_seconds", "wandb", "max_corrupt", "input.cache_gb")
 _FREE_TUNE = ("trials", "hours", "keep", "gpus", "ranks", "cpus", "concurrent")
 
 
@@ -51,10 +51,7 @@ class Trial(BaseModel):
         return f"trials/{self.number:04d}" + (f"-rung-{self.exchanges[-1].rung}" if self.exchanges else "")
 
 
-class Search(Document):
-    config: Config
-    data_fingerprint: str
-    source_fingerprint: str | None = None
+class Search(OnData):
     rung_samples: int
     metric: str
     seconds: float = 0
@@ -76,11 +73,7 @@ class Search(Document):
         self.write(self.out / SEARCH_FILE)
 
     def continued_as(self, new: "Search") -> "Search":
-        for key in ("data", "source"):
-            if getattr(new, f"{key}_fingerprint") != getattr(self, f"{key}_fingerprint"):
-                raise GatepoolError(
-                    f"{new.out} searched on other samples than {getattr(new.config, key)} holds: choose a new out="
-                )
+        self.check_same_samples(new)
         free = {*_FREE, *(f"tune.{name}" for name in _FREE_TUNE)}
         changed = differences(self.config.model_dump(), new.config.model_dump())
         if fixed := [text for key, text in changed.items() if key not in free]:

@@ -13,10 +13,11 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from gatepool.data.media.image import Picture, shrunk
+from gatepool.data.media.limits import MOST_FRAME_PIXELS, check_duration, check_pixels
 from gatepool.data.media.packets import Decoders, PacketTable
 from gatepool.schema import SAMPLE_RATE, MediaSettings
 
-MAX_HOURS = 4
+_CHECKED_EVERY = 2**12
 
 
 class Clip:
@@ -29,8 +30,11 @@ class Clip:
         self._source, self._media = source, media
         self._packets = PacketTable()
         with self._open() as container:
-            spans = self._read_timestamps(container)
             declared = (container.duration or 0) / av.time_base
+            self.size: tuple[float, float] = _shown_size(video) if (video := _video_stream(container)) else (0, 0)
+            """Before it is turned and shrunk."""
+            check_pixels(*self.size, MOST_FRAME_PIXELS)
+            spans = self._read_timestamps(container)
         if not spans:
             raise ValueError("it has no frames")
 
@@ -38,8 +42,7 @@ class Clip:
         last = max(stop for _, stop in spans.values())
         if "video" in spans and last < 0.9 * declared - 0.25:
             raise ValueError(f"it is cut short, at {last:.1f} of {declared:.1f} seconds")
-        if last - self._start > MAX_HOURS * 3600:
-            raise ValueError(f"it is longer than the limit of {MAX_HOURS} hours")
+        check_duration(last - self._start)
         self._seconds = end - self._start
         self.frame_count = max(1, round(self._seconds * media.fps)) if "video" in spans else 0
         self.sound_length = max(0, round((spans["audio"][1] - self._start) * SAMPLE_RATE)) if "audio" in spans else 0
@@ -102,7 +105,10 @@ class Clip:
                 self._packets.add(packet)
             stamp = packet.dts if packet.pts is None else packet.pts
             if stamp is not None and not packet.is_discard:
-                times[packet.stream_index] += stamp, stamp + (packet.duration or 0)
+                own = times[packet.stream_index]
+                own += stamp, stamp + (packet.duration or 0)
+                if len(own) % _CHECKED_EVERY == 0:
+                    check_duration(float((stamp - own[0]) * packet.time_base))
         return {
             stream.type: (float(min(own) * stream.time_base), float(max(own) * stream.time_base))
             for stream in streams
@@ -114,6 +120,7 @@ class Clip:
     ) -> tuple[list[int], Iterator[tuple[Any, av.VideoFrame]]]:
         """A place in the stream for each frame number, and decoded frames with their places."""
         stream.codec_context.thread_count = 1  # Clips are decoded side by side.
+        stream.codec_context.options = {"max_pixels": str(2 * MOST_FRAME_PIXELS)}  # Frames may outgrow the header.
         decoder = decoders.for_stream(stream) if decoders else stream.codec_context
         packets = (packet for packet in container.demux(stream) if packet.size)
         shares = (np.asarray(numbers) + 0.5) / self.frame_count
@@ -133,6 +140,10 @@ class Clip:
             stream = _video_stream(container)
             assert stream is not None
             return next(map(_turns, container.decode(stream)), 0)
+
+
+def _shown_size(stream: av.VideoStream) -> tuple[float, float]:
+    return stream.width * max(1, float(stream.sample_aspect_ratio or 1)), stream.height
 
 
 def _turns(frame: av.VideoFrame) -> int:

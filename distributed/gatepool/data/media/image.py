@@ -1,18 +1,30 @@
+import warnings
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from gatepool.data.media.limits import check_pixels
+
 Picture = NDArray[np.uint8]
 """[height, width, 3], RGB."""
 
 
-def read_image(path: Path, short_side: int) -> Image.Image:
+def read_image(source: Path | IO[bytes], short_side: int) -> Image.Image:
     """Upright, RGB, and no larger than asked."""
-    with Image.open(path) as image:
+    with opened_image(source) as image:
         image.draft("RGB", (short_side, short_side))
         return upright(image, short_side)
+
+
+def opened_image(source: Path | IO[bytes]) -> Image.Image:
+    """Only its header has been read."""
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        image = Image.open(source)
+    check_pixels(*image.size)
+    return image
 
 
 def upright(image: Image.Image, short_side: int) -> Image.Image:

@@ -18,6 +18,8 @@ from gatepool.data.readers.files import BatchFiles, Extent
 
 _WHOLE_CENTRE = (1, 0.5, 0.5, 0)
 _USUAL_SIZE = 64
+_MOST_BYTES = 2**30
+"""Of one sample's pixels. A longer video gives as many frames as fit, evenly spread."""
 
 
 class _Frame(NamedTuple):
@@ -69,10 +71,12 @@ class PictureReader(Reader):
     def _picks(self, rows: Integers, draws: Draws | None) -> tuple[int, list[list[int]]]:
         """The batch's length, and each sample's frame numbers."""
         stored = self.where.lengths[rows].astype(np.int64)
-        frames = max(1, int(stored.max())) if draws is None else min(self.longest, self.config.pictures.frames)
-        picks = np.tile(np.arange(frames), (len(rows), 1))
-        if draws is not None:
-            picks = np.where(stored[:, None] > frames, spread(stored, draws[:, -frames:]), picks)
+        if draws is None:
+            frames = int(np.clip(stored.max(), 1, _MOST_BYTES // self.frame_bytes))
+            draws = np.full((len(rows), frames), 0.5)
+        else:
+            frames = min(self.longest, self.config.pictures.frames)
+        picks = np.where(stored[:, None] > frames, spread(stored, draws[:, -frames:]), np.arange(frames))
         return frames, [own[:length] for own, length in zip(picks.tolist(), stored, strict=True)]
 
     def _fetch(self, files: BatchFiles, rows: Integers, picks: list[list[int]]) -> Iterator[_Frame]:

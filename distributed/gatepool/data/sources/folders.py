@@ -4,6 +4,7 @@ import logging
 from pathlib import PurePosixPath
 
 from gatepool.data.classes import clean_label
+from gatepool.data.sources.delimited import TABLE_SUFFIXES
 from gatepool.data.sources.item import SUFFIXES, FileItem
 from gatepool.data.splits import split_name, usual_split
 from gatepool.errors import GatepoolError, some
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 def read_class_folders(root: Location, files: dict[Location, Stamp], split: str | None) -> dict[str, list[FileItem]]:
     below = {PurePosixPath(*path.parts[len(root.parts) :]): path for path in files}
     media = [path for path in below if path.suffix.lower() in SUFFIXES]
-    tables = [path for path in files if path.suffix.lower() in (".csv", ".tsv")]
+    tables = [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]
     hint = f"; to use a table, pack {tables[0]}" if tables else ""
     if not media:
         raise GatepoolError(f"{root}: found no videos, images, sounds, arrays or TFRecords{hint}")

@@ -1,25 +1,32 @@
 """A file to pack, and the WebDataset sample that it becomes."""
 
+import math
 import re
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gatepool.data.arrays import LABEL_NAMES, feature_modality
+from gatepool.data.arrays import LABEL_NAMES, array_header, feature_modality
 from gatepool.data.media.clip import Clip
 from gatepool.data.media.encoding import as_h264, as_jpeg, as_wav
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
-from gatepool.data.media.image import read_image
+from gatepool.data.media.image import read_image, shrunk
+from gatepool.data.media.limits import check_bytes
 from gatepool.data.scan import MOST_TEXT_BYTES
 from gatepool.errors import GatepoolError, some
 from gatepool.schema import CAPTION, TARGETS, MediaSettings
 from gatepool.storage import Location, Stamp, local_copy
 
 SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES | {".npy", ".npz"}
+
+MISSING = Stamp(0, "missing")
+"""Of a file that a table or layout names, and that is not there."""
+_BYTES_A_PIXEL = 0.25  # About what a stored frame takes.
 
 Sample = dict[str, Any]
 
@@ -44,6 +51,8 @@ class FileItem:
     targets: list[float] | None = None
     texts: dict[str, list[str]] = field(default_factory=dict)
     """By modality."""
+    repeats: int = 0
+    """Later rows of its table that added nothing to it."""
 
     @property
     def size(self) -> int:
@@ -113,18 +122,34 @@ def file_fields(path: Path, media: MediaSettings) -> Sample:
         return {"image.jpg": as_jpeg(read_image(path, media.short_side))}
     if suffix in (".npy", ".npz"):
         with path.open("rb") as file:
-            if suffix == ".npy":
-                return {"features.npy": checked_features(np.lib.format.read_array(file))}
-            arrays = np.lib.npyio.NpzFile(file)
-            names = [name for name in arrays if name.lower() not in LABEL_NAMES]
-            if not names or any("/" in name or name.startswith("_") for name in names):
-                raise ValueError("it needs features, with names that hold no '/' and do not start with '_'")
-            return {f"{name}.npy": checked_features(arrays[name]) for name in names}
+            return {"features.npy": _read_features(file)} if suffix == ".npy" else _archive_fields(file)
     return _clip_fields(path, media)
+
+
+def _read_features(file: IO[bytes]) -> NDArray[Any]:
+    shape, _, dtype = array_header(file)
+    feature_modality(shape, dtype)
+    file.seek(0)
+    return checked_features(np.lib.format.read_array(file))
+
+
+def _archive_fields(file: IO[bytes]) -> Sample:
+    archive = zipfile.ZipFile(file)
+    members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+    members = {name: each for name, each in members.items() if name.lower() not in LABEL_NAMES}
+    if not members or any("/" in name or name.startswith("_") for name in members):
+        raise ValueError("it needs features, with names that hold no '/' and do not start with '_'")
+    check_bytes(sum(each.file_size for each in members.values()))
+    return {f"{name}.npy": _read_features(archive.open(each)) for name, each in members.items()}
 
 
 def _clip_fields(path: Path, media: MediaSettings) -> Sample:
     clip = Clip(path, media)
+    if media.video == "keep":
+        check_bytes(path.stat().st_size * bool(clip.frame_count))
+    elif clip.frame_count:
+        pixels = clip.frame_count * math.prod(shrunk(*clip.size, media.short_side))
+        check_bytes(pixels * _BYTES_A_PIXEL, "cut it into parts, or lower --fps or --short-side")
     sound = {"audio.wav": as_wav(clip.sound())} if clip.sound_length else {}
     if not clip.frame_count:
         return sound

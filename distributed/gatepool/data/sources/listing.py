@@ -8,6 +8,7 @@ from typing import Any
 
 from gatepool.data.sources import yt8m
 from gatepool.data.sources.columns import Columns
+from gatepool.data.sources.delimited import TABLE_SUFFIXES
 from gatepool.data.sources.folders import read_class_folders
 from gatepool.data.sources.item import Item
 from gatepool.data.sources.layouts import read_layout
@@ -19,7 +20,6 @@ from gatepool.errors import GatepoolError, some
 from gatepool.parallel import beat
 from gatepool.storage import Location, locate, names_in, stamp, walk
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _FILES_AT_ONCE = 16
 
 
@@ -42,7 +42,7 @@ def list_source(
     else:
         splits = _list_files(path, split, columns)
     if media is not None:
-        raise GatepoolError("--media is for COCO's and Karpathy's JSON, Flickr's token files and MSVD's CSV")
+        raise GatepoolError("--media is for public layouts; a table's paths are relative to the table")
     # Training's classes come first, so that the ids do not depend on which other splits are there.
     return {name: list(splits[name]) for name in sorted(splits, key=lambda name: (name != "train", name))}
 
@@ -52,7 +52,7 @@ def _list_files(source: Location, split: str | None, columns: Columns) -> dict[s
     if not file and not names_in(source):
         raise GatepoolError(f"{source}: no such file, and no folder with files in it")
     splits: dict[str, list[Item]] = {}
-    if file and source.suffix.lower() in _TABLE_SUFFIXES:
+    if file and source.suffix.lower() in (*TABLE_SUFFIXES, ".txt"):
         splits = {name: [*items] for name, items in read_table(source, split, columns).items()}
     else:
         if columns:
@@ -70,7 +70,7 @@ def _list_files(source: Location, split: str | None, columns: Columns) -> dict[s
             splits = {name: [*items] for name, items in read_class_folders(root, files, split).items()}
         else:
             raise GatepoolError(
-                f"{source}: pack reads a .csv, .tsv or .parquet table, class folders, TFRecords or a public layout"
+                f"{source}: pack reads a CSV, workbook or Parquet table, class folders, TFRecords or a public layout"
             )
     if empty := [name for name, items in splits.items() if not items]:
         raise GatepoolError(f"{source}: there are no records for {some(empty)}")

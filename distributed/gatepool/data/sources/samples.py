@@ -15,7 +15,7 @@ from gatepool.data.arrays import LABEL_NAMES
 from gatepool.data.classes import clean_label
 from gatepool.data.media.encoding import as_jpeg
 from gatepool.data.media.formats import reading
-from gatepool.data.media.image import upright
+from gatepool.data.media.image import opened_image, upright
 from gatepool.data.sources.columns import Columns
 from gatepool.data.sources.item import (
     SUFFIXES,
@@ -35,16 +35,28 @@ _ABOUT = ("key", "split", "group")
 
 
 @dataclass(slots=True)
-class SpooledItem(FileItem):
-    offset: int = 0
+class GivenItem(FileItem):
+    data: Mapping[str, Any] | None = None
+
+    def modalities(self) -> Mapping[str, Any]:
+        return self.data or {}
 
     def fields(self, media: MediaSettings) -> Sample:
         fields: Sample = {}
-        # The file is this process's own, in a private folder.
-        for name, value in pickle.loads(read_range(self.path, self.offset, self.size)).items():
+        for name, value in self.modalities().items():
             with reading(f"sample {self.key!r}, {name}"):
-                fields |= _fields(name, value, media)
+                fields |= {} if value is None else _fields(name, value, media)
         return fields
+
+
+@dataclass(slots=True)
+class SpooledItem(GivenItem):
+    offset: int = 0
+
+    def modalities(self) -> Mapping[str, Any]:
+        # The file is this process's own, in a private folder.
+        data: Mapping[str, Any] = pickle.loads(read_range(self.path, self.offset, self.size))
+        return data
 
 
 def spool_samples(
@@ -98,7 +110,7 @@ def _labels(cells: list[Any]) -> list[str]:
 
 def _fields(name: str, value: Any, media: MediaSettings) -> Sample:
     if isinstance(value, bytes):
-        value = Image.open(io.BytesIO(value))
+        value = opened_image(io.BytesIO(value))
     if isinstance(value, Image.Image):
         return {f"{name}.jpg": as_jpeg(upright(value, media.short_side))}
     texts = [value] if isinstance(value, str) else value

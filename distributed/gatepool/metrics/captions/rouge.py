@@ -1,17 +1,17 @@
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 _BETA = 1.2
 
 
-def rouge_l(candidate: Sequence[int], references: Sequence[Sequence[int]]) -> float:
+def rouge_l(candidate: Sequence[Hashable], references: Sequence[Sequence[Hashable]]) -> float:
     """Precision and recall each take their own best reference."""
-    places: dict[int, int] = defaultdict(int)
+    places: dict[Hashable, int] = defaultdict(int)
     for place, word in enumerate(candidate):
         places[word] |= 1 << place
     everywhere = (1 << len(candidate)) - 1
 
-    def longest_common(reference: Sequence[int]) -> int:
+    def longest_common(reference: Sequence[Hashable]) -> int:
         """A row of the usual table is the bits of one integer (Hyyrö, 2004)."""
         row = everywhere
         for word in reference:

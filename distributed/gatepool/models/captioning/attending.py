@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config
 from gatepool.models.captioning.base import Captioner, Memory, State, Steps, Words, lstm_step
-from gatepool.models.frames import attended, mean
+from gatepool.models.frames import attended
 from gatepool.models.inputs import Elements
 from gatepool.schema import Schema
 

@@ -4,11 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config, ModelConfig
-from gatepool.errors import GatepoolError
 from gatepool.models.captioning.base import Captioner, Memory, State, Steps, Words, lstm_step
-from gatepool.models.frames import attended, mean
+from gatepool.models.frames import attended
 from gatepool.models.inputs import Elements
 from gatepool.schema import Schema
 
@@ -45,9 +44,7 @@ class AoANet(Captioner):
 
     def __init__(self, schema: Schema, config: Config) -> None:
         super().__init__()
-        model, width, self._heads = config.model, config.model.width, config.model.heads
-        if width % model.heads:
-            raise GatepoolError(f"model.heads={model.heads} does not divide model.width={width}")
+        model, width, self._heads = config.model, config.model.width, config.model.attention_heads
         self.regions, self.words = Elements(schema, config), Words(schema, config, width)
         self.dropout, self.attention_dropout = nn.Dropout(model.dropout), nn.Dropout(_ATTENTION_DROPOUT * model.dropout)
         self.refiners, self.norm = nn.ModuleList(_Refiner(model) for _ in range(model.layers)), nn.LayerNorm(width)

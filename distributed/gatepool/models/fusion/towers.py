@@ -1,9 +1,8 @@
 import torch
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config, ModelConfig
-from gatepool.models.frames import mean
 from gatepool.models.inputs import Inputs, slot
 from gatepool.models.pooling.plain import Standardised
 from gatepool.schema import Schema

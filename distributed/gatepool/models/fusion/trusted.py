@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config
-from gatepool.models.frames import mean
 from gatepool.models.fusion.towers import presence
 from gatepool.models.inputs import Inputs, slot
 from gatepool.models.output import Output

@@ -33,7 +33,7 @@ class _Groups(nn.Module):
         attention = self.attention(wide).sigmoid()
         assigned = soft_assign(self.assignment(wide), self.logit_norm.state(), frames.lengths, attention.shape[-1])
         weights = (assigned.unflatten(-1, (-1, clusters)) * attention[..., None]).flatten(1, 2)
-        sums = weights.mT @ wide.reshape(len(wide), -1, narrow)
+        sums = weights.mT @ wide.unflatten(-1, (-1, narrow)).flatten(1, 2)
         residuals = unit(sums - weights.sum(1, dtype=torch.float32)[..., None] * self.centres)
         return self.norm.where(residuals.flatten(1), frames.lengths > 0)
 

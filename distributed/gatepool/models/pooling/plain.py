@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import ModelConfig
-from gatepool.models.frames import greatest, mean
+from gatepool.models.frames import greatest
 from gatepool.models.norm import BatchNorm
 from gatepool.models.pooling.base import Pooling
 

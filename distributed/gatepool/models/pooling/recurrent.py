@@ -12,7 +12,7 @@ from gatepool.models.pooling.base import Pooling
 _JOINED = "all"
 
 
-class _States(nn.Module):
+class LastStates(nn.Module):
     capturable = False  # Packing reads the lengths on the host.
 
     def __init__(self, kind: type[nn.GRU | nn.LSTM], width: int, config: ModelConfig) -> None:
@@ -24,11 +24,14 @@ class _States(nn.Module):
                 nn.init.constant_(bias.detach()[config.width : 2 * config.width], 0.5)
 
     def forward(self, frames: Frames) -> Tensor:
-        lengths = frames.lengths.clamp(min=1).cpu()
-        packed = pack_padded_sequence(frames.dense(), lengths, batch_first=True, enforce_sorted=False)
-        _, last = self.layers(packed)
-        states = torch.cat(last) if isinstance(last, tuple) else last
+        states = self.run(frames.dense(), frames.lengths.clamp(min=1))
         return states.transpose(0, 1).flatten(1) * (frames.lengths > 0)[:, None]
+
+    def run(self, values: Tensor, lengths: Tensor) -> Tensor:
+        """[states, batch, width]"""
+        _, last = self.layers(pack_padded_sequence(values, lengths.cpu(), batch_first=True, enforce_sorted=False))
+        states: Tensor = torch.cat(last) if isinstance(last, tuple) else last
+        return states
 
 
 class GRU(Pooling):
@@ -40,8 +43,8 @@ class GRU(Pooling):
         super().__init__({_JOINED: sum(widths.values())} if config.joined else widths, config)
         self._joined = config.joined
 
-    def part(self, width: int, place: int, config: ModelConfig) -> _States:
-        return _States(self.kind, width, config)
+    def part(self, width: int, place: int, config: ModelConfig) -> LastStates:
+        return LastStates(self.kind, width, config)
 
     def forward(self, inputs: dict[str, Frames]) -> Tensor:
         if self._joined:

@@ -20,10 +20,10 @@ _LEAST_VARIANCE = 1e-6
 
 
 class FrozenEncoder(nn.Module):
-    def __init__(self, extractor: Extractor, device: torch.device) -> None:
+    def __init__(self, extractor: Extractor, device: torch.device, weights: dict[str, Tensor] | None = None) -> None:
         super().__init__()
         self.encoder, self._device = pretrained_encoder(extractor.source), device
-        weights = starting_weights(self.encoder)
+        weights = weights or starting_weights(self.encoder)
         self.encoder.load_state_dict(weights)
         checksum = 0
         for value in sorted(zlib.crc32(weight.numpy().tobytes()) for weight in weights.values()):

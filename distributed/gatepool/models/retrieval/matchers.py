@@ -1,9 +1,9 @@
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config
 from gatepool.models.encoders import encoder_for
-from gatepool.models.frames import last, mean, unit
+from gatepool.models.frames import last, unit
 from gatepool.models.inputs import Elements
 from gatepool.models.retrieval.attention import Cosine, IterativeAttention, StackedAttention
 from gatepool.models.retrieval.pairs import Scorer

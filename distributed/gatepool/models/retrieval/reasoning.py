@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import ModelConfig
-from gatepool.models.frames import mean, unit, with_first, without_first
+from gatepool.models.frames import unit, with_first, without_first
 from gatepool.models.norm import BatchNorm
 from gatepool.models.retrieval.pairs import Attention, Pairs, Scorer
 from gatepool.parallel import sum_over_ranks, world_size

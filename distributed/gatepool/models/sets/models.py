@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config, ModelConfig
-from gatepool.models.frames import greatest, mean
+from gatepool.models.frames import greatest
 from gatepool.models.inputs import Inputs, slot
 from gatepool.models.norm import BatchNorm
 from gatepool.models.output import Output, output_layer

@@ -2,18 +2,15 @@ import torch
 from torch import Tensor, nn
 
 from gatepool.config import ModelConfig
-from gatepool.errors import GatepoolError
 
 
 class Transformer(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         width = config.width
-        if width % config.heads:
-            raise GatepoolError(f"model.heads={config.heads} does not divide model.width={width}")
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(
-                width, config.heads, 2 * width, config.dropout, batch_first=True, norm_first=True
+                width, config.attention_heads, 2 * width, config.dropout, batch_first=True, norm_first=True
             )
             for _ in range(config.layers)
         )

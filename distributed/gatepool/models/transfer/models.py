@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config
 from gatepool.errors import GatepoolError, some
-from gatepool.models.frames import mean
 from gatepool.models.inputs import Inputs
 from gatepool.models.output import Output, output_layer
 from gatepool.schema import Modality, Schema

@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gatepool.batch import Frames
+from gatepool.batch import Frames, mean
 from gatepool.config import Config
 from gatepool.errors import GatepoolError
-from gatepool.models.frames import attended, joined, mean, trimmed, with_first
+from gatepool.models.frames import attended, joined, trimmed, with_first
 from gatepool.models.inputs import Elements
 from gatepool.models.output import Output, output_layer
 from gatepool.models.pretrained.encoders import PretrainedText
@@ -29,10 +29,8 @@ class ViLBERT(Matcher):
             raise GatepoolError("ViLBERT's text stream is a BERT or RoBERTa: name one as model.encoders.caption")
         self.text, self.regions = PretrainedText(captions, model.finetune), Elements(schema, config)
         bert, layers = self.text.pretrained.config, list(self.text.pretrained.encoder.layer)
-        if model.layers > len(layers) or model.width % model.heads:
-            raise GatepoolError(
-                f"ViLBERT needs model.layers of at most {len(layers)}, and model.heads to divide model.width"
-            )
+        if model.layers > len(layers):
+            raise GatepoolError(f"ViLBERT needs model.layers of at most {len(layers)}")
         self._early_layers = layers[: -model.layers]
         self._in_grid = {name: each.is_grid for name, each in schema.modalities.items()}
         self.boxes, self.norm = linear(len(_WHOLE_PICTURE), model.width), nn.LayerNorm(model.width, EPS)

@@ -25,7 +25,7 @@ class Side(nn.Module):
 
     def __init__(self, width: int, inner: int, config: ModelConfig) -> None:
         super().__init__()
-        self._heads, self.dropout = config.heads, nn.Dropout(config.dropout)
+        self._heads, self.dropout = config.attention_heads, nn.Dropout(config.dropout)
         self.projection, self.output = linear(width, 3 * config.width), linear(config.width, width)
         self.feed = nn.Sequential(linear(width, inner), nn.GELU(), linear(inner, width))
         self.norm, self.last_norm = nn.LayerNorm(width, EPS), nn.LayerNorm(width, EPS)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 
 from gatepool.data.sources.item import FileItem
+from gatepool.data.sources.layouts.actions import LIST_FOLDERS, is_action_list, read_action_lists
 from gatepool.data.sources.layouts.captions import Entry, read_flickr, read_json, read_msvd
 from gatepool.data.sources.layouts.media import Media
 from gatepool.data.sources.layouts.precomputed import read_paddlemm, read_scan
@@ -41,6 +42,8 @@ def _read_file(path: Location, media: Location | None) -> list[Entry] | None:
         read = read_json
     elif _matching([path.name], *_FLICKR):
         read = read_flickr
+    elif is_action_list(path.name):
+        read = read_action_lists
     elif (
         path.suffix.lower() == ".csv"
         and b"videoid" in (head := _head(path))
@@ -50,7 +53,8 @@ def _read_file(path: Location, media: Location | None) -> list[Entry] | None:
         read = read_msvd
     else:
         return None
-    return read(path, Media(media or (path.parent.parent if path.parent.name == "annotations" else path.parent)))
+    lies_apart = path.parent.name in ("annotations", *LIST_FOLDERS)
+    return read(path, Media(media or (path.parent.parent if lies_apart else path.parent)))
 
 
 def _read_folder(folder: Location, media: Location | None) -> list[Entry] | None:
@@ -59,6 +63,9 @@ def _read_folder(folder: Location, media: Location | None) -> list[Entry] | None
         return read_scan(folder)
     if {"dataset_coco.json", "img_feat.npy"} <= set(names) and media is None:
         return read_paddlemm(folder)
+    for place in (folder, *(folder / name for name in LIST_FOLDERS if name in names)):
+        if lists := list(filter(is_action_list, names_in(place))):
+            return _read_file(place / lists[0], media)
     karpathy = [
         name
         for name in _matching(names, "dataset_*.json")

@@ -3,10 +3,10 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from gatepool.data.sources.item import SUFFIXES, FileItem
+from gatepool.data.sources.item import MISSING, SUFFIXES, FileItem
 from gatepool.data.sources.layouts.regions import Regions, is_bottom_up, list_regions
 from gatepool.errors import GatepoolError, some
-from gatepool.storage import Location, Stamp, stamp, walk
+from gatepool.storage import Location, stamp, walk
 
 
 class Media:
@@ -49,10 +49,9 @@ class Media:
         return replace(exact[0], key=str(path)) if exact else None
 
     def item(self, name: str, number: object = None) -> FileItem:
-        """One that is missing fails when it is read, so that `pack` lists it and --skip-bad leaves it out."""
         if not self._by_stem:
             raise GatepoolError(f"found no pictures, videos or regions in {self.root}: name their folder with --media")
-        return self.find(name, number) or FileItem(self.root / name, Stamp(0, ""), name)
+        return self.find(name, number) or FileItem(self.root / name, MISSING, name)
 
 
 def _suffix_and_folder(path: Location) -> set[str]:

@@ -1,0 +1,134 @@
+"""A part of what is to be predicted on. Raw files are packed first, so that they reach a model as a dataset does."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+
+from gatepool.data.dataset import Dataset, Split
+from gatepool.data.manifest import MANIFEST, Manifest
+from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from gatepool.data.media.isolation import start_decoding
+from gatepool.data.sources.item import Item, Sample
+from gatepool.data.writing import add_split, write_samples
+from gatepool.errors import DamagedError
+from gatepool.files import printable
+from gatepool.parallel import beat
+from gatepool.schema import MediaSettings
+from gatepool.storage import remove
+
+_MEDIA = VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES
+_FEWEST_FOR_WORKERS = 4
+
+
+class Named(NamedTuple):
+    name: str | None
+    """None for a record, which holds its own."""
+    item: Item
+
+
+@dataclass
+class Opened:
+    names: list[str]
+    errors: dict[int, str]
+    """By place in `names`."""
+    split: Split | None
+    """A row for each of the others, in order."""
+
+    @property
+    def places(self) -> list[int]:
+        return [place for place in range(len(self.names)) if place not in self.errors]
+
+    def leave_out(self, reasons: dict[int, str]) -> None:
+        """By place in the split."""
+        if reasons and self.split:
+            places = self.places
+            self.errors |= {places[number]: reason for number, reason in reasons.items()}
+            self.split = replace(self.split, rows=np.delete(self.split.rows, list(reasons)))
+
+
+@dataclass(frozen=True)
+class Stored:
+    data: str
+    split: str
+    span: range
+    identity: str
+
+    def __len__(self) -> int:
+        return len(self.span)
+
+    def open(self, dataset: Dataset) -> Opened:
+        split = replace(dataset.stored(self.split), rows=np.array(self.span))
+        return Opened(split.index.keys.take(split.rows).to_pylist(), {}, split)
+
+
+@dataclass(frozen=True)
+class Files:
+    items: list[Named]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def open(self, folder: Path, media: MediaSettings) -> Opened:
+        opened = Opened([], {}, None)
+        scan = write_samples(folder / "input.tar", self._samples(media, opened), media)
+        if len(scan.table):
+            add_split(manifest := Manifest(media=media), folder, "input", [scan], {})
+            manifest.write(folder / MANIFEST)
+            opened.split = Dataset(folder).stored("input")
+        return opened
+
+    def _samples(self, media: MediaSettings, opened: Opened) -> Iterator[Sample]:
+        loads = deque(self._start(item, media) for _, item in self.items)
+        for place, (name, item) in enumerate(self.items):
+            beat("decoding")
+            try:
+                sample = {field: value for field, value in loads.popleft()().items() if field != "labels.json"}
+                if len(sample) == 1:
+                    raise DamagedError(f"{name} has none of what the model takes")
+            except DamagedError as error:
+                opened.names.append(printable(name or str(item.path)))
+                opened.errors[place] = printable(str(error))
+            else:
+                opened.names.append(printable(name or sample["__key__"]))
+                yield sample | {"__key__": f"{opened.names[-1]}, input {place + 1}"}
+
+    def _start(self, item: Item, media: MediaSettings) -> Callable[[], Sample]:
+        load = partial(item.load, media)
+        return (
+            start_decoding(load, name=str(item.path)) if is_media(item) and len(self) >= _FEWEST_FOR_WORKERS else load
+        )
+
+
+Part = Stored | Files
+"""Its `repr` names all that it holds, down to each file's size and time."""
+
+
+def is_media(item: Item) -> bool:
+    return item.path.suffix.lower() in _MEDIA
+
+
+def opened_parts(parts: Sequence[Part], media: MediaSettings) -> Iterator[Opened]:
+    """Each is decoded while the one before is in use, and lasts until the next is asked for."""
+    datasets = cache(Dataset)
+
+    def open_one(number: int, part: Part) -> Opened:
+        return (
+            part.open(datasets(part.data)) if isinstance(part, Stored) else part.open(Path(scratch, str(number)), media)
+        )
+
+    with TemporaryDirectory(prefix="gatepool-") as scratch, ThreadPoolExecutor(1, "gatepool-inputs") as pool:
+        jobs = (pool.submit(open_one, *each) for each in enumerate(parts))
+        pending = deque(islice(jobs, 1))
+        for number in range(len(parts)):
+            opened = pending.popleft().result()
+            pending.extend(islice(jobs, 1))
+            yield opened
+            remove(Path(scratch, str(number)))

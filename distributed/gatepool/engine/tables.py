@@ -1,0 +1,61 @@
+"""Predictions as a CSV or Parquet file with a row for each input, written without holding them all."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gatepool.config.nested import flatten
+from gatepool.errors import GatepoolError
+from gatepool.files import inert
+from gatepool.storage import Location, replacing
+
+Row = dict[str, Any]
+_ROWS_AT_ONCE = 8192
+
+
+def check_table_name(path: Location) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise GatepoolError(f"{path}: predictions are written to a .csv or a .parquet file")
+
+
+def write_table(path: Location, predictions: Callable[[], Iterable[Row]], *, with_errors: bool) -> None:
+    example = next((_row(each) for each in predictions() if "error" not in each), {"input": ""})
+    with replacing(path) as temporary:
+        _WRITERS[path.suffix.lower()](
+            temporary, example | ({"error": ""} if with_errors else {}), map(_row, predictions())
+        )
+
+
+def _row(prediction: Row) -> Row:
+    row = {"input": prediction["input"]}
+    for place, label in enumerate(prediction.get("labels", ()), 1):
+        row |= {f"label_{place}": label["label"], f"score_{place}": label["score"]}
+    return row | flatten({name: value for name, value in prediction.items() if name != "labels"})
+
+
+def _write_csv(path: Path, example: Row, rows: Iterator[Row]) -> None:
+    def cells(row: Row) -> Row:
+        row = row | ({"chosen": ";".join(row["chosen"])} if "chosen" in row else {})
+        row |= {f"embedding_{place}": value for place, value in enumerate(row.pop("embedding", ()), 1)}
+        return {name: inert(value) if isinstance(value, str) else value for name, value in row.items()}
+
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.DictWriter(file, list(cells(example)))
+        table.writeheader()
+        table.writerows(map(cells, rows))
+
+
+def _write_parquet(path: Path, example: Row, rows: Iterator[Row]) -> None:
+    # An empty list would not say what it holds.
+    schema = pa.Table.from_pylist([example | ({"chosen": [""]} if "chosen" in example else {})]).schema
+    with pq.ParquetWriter(path, schema) as table:
+        while some := list(islice(rows, _ROWS_AT_ONCE)):
+            table.write_table(pa.Table.from_pylist(some, schema))
+
+
+_WRITERS = {".csv": _write_csv, ".parquet": _write_parquet}
