@@ -7,7 +7,6 @@ DATA holds grid/, arid/, yt8m/ and awkward_media/. Memory is the peak of a comma
 
 import argparse
 import csv
-import os
 import shutil
 import statistics
 import subprocess
@@ -24,6 +23,13 @@ from gatepool.parallel import own_cores
 
 FILE = "commands.json"
 LOADING = "import sys, gatepool; gatepool.load('model').predict(sys.argv[1])"
+# A process of its own, since a child's peak starts at the size of its parent.
+TIMER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 VIDEO_STEPS = {
     "pack": "pack labels.csv data --labels sentence --separator _",
     "inspect": "inspect data",
@@ -51,12 +57,12 @@ FEATURE_STEPS = {
 
 
 def timed(words: list[str], folder: Path, status: int = 0) -> dict[str, float]:
-    start = time.perf_counter()
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=log, stderr=log)
-        _, ended, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(ended) == status, (folder / "log").read_text()[-2000:]
-    return {"seconds": round(time.perf_counter() - start, 2), "megabytes": usage.ru_maxrss // 1024}
+    done = subprocess.run(
+        [sys.executable, "-c", TIMER, sys.executable, *words], cwd=folder, capture_output=True, text=True
+    )
+    ended, seconds, kilobytes = map(float, done.stdout.split())
+    assert ended == status, done.stderr[-2000:]
+    return {"seconds": round(seconds, 2), "megabytes": round(kilobytes / 1024)}
 
 
 def gatepool(line: str, folder: Path, status: int = 0) -> dict[str, float]:

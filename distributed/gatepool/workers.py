@@ -1,7 +1,9 @@
-"""Worker processes that start fresh, and end with their parent."""
+"""Worker processes that end with their parent."""
 
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -9,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import joblib
+import pyarrow
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from gatepool.environment import STOP_SIGNALS
@@ -16,15 +19,34 @@ from gatepool.errors import GatepoolError
 from gatepool.progress import progress_bar
 
 _IDLE_SECONDS = 120
+_may_fork = False
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def process_pool(count: int) -> Any:
+def start_quickly() -> None:
+    """For the `gatepool` program, which knows all that its process holds. This halves the time of a small `pack`."""
+    global _may_fork
+    _may_fork = True
+    # Arrow would import pandas to ask whether a list is a Series. If that fails once, it does not ask again.
+    sys.meta_path.insert(0, _NoPandas)
+    pyarrow.array([])
+    sys.meta_path.remove(_NoPandas)
+
+
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, *_: Any, **__: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def process_pool(count: int, *, fork: bool = False) -> Any:
     one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    context = multiprocessing.get_context("fork") if fork else None
     return ProcessPoolExecutor(
-        count, timeout=_IDLE_SECONDS, initializer=_follow, initargs=[os.getpid()], env=one_thread
+        count, context=context, timeout=_IDLE_SECONDS, initializer=_follow, initargs=[os.getpid()], env=one_thread
     )
 
 
@@ -36,7 +58,7 @@ def _follow(parent: int) -> None:
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(0.5)
+            time.sleep(0.1)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -52,16 +74,21 @@ def in_parallel(
 ) -> Iterator[Result]:
     """`work` on each shard's job, in order. When a worker dies, `after_crash` does the first unfinished job here."""
     count = min(len(jobs), workers or joblib.cpu_count())
-    results = _in_processes(work, jobs, count, after_crash) if count > 1 else map(work, jobs)
+    fork = _may_fork and threading.active_count() == 1 and "torch" not in sys.modules
+    results = _in_processes(work, jobs, count, after_crash, fork) if count > 1 else map(work, jobs)
     yield from progress_bar(title, len(jobs), iterable=results, unit="shard", disable=len(jobs) < 2)
 
 
 def _in_processes(
-    work: Callable[[Job], Result], jobs: Sequence[Job], count: int, after_crash: Callable[[Job], Result] | None
+    work: Callable[[Job], Result],
+    jobs: Sequence[Job],
+    count: int,
+    after_crash: Callable[[Job], Result] | None,
+    fork: bool,
 ) -> Iterator[Result]:
     left = deque(jobs)
     while left:
-        pool = process_pool(count)
+        pool, fork = process_pool(count, fork=fork), False  # After a crash, there are threads.
         try:
             for result in pool.map(work, list(left)):
                 left.popleft()

@@ -20,6 +20,9 @@ def demo(parse: Callable[[list[str]], Options], options: Options) -> Result:
 
 
 def pack(options: Options) -> Result:
+    from gatepool.workers import start_quickly
+
+    start_quickly()
     columns = _given(options, "labels", "separator", "targets", "text", "captions")
     others = _given(options, "split", "media", "classes", "fps", "short_side", "video", "skip_bad", "workers")
     gatepool.pack(options.source, options.out, **columns, **others)

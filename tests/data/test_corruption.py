@@ -47,7 +47,7 @@ def test_corrupt_samples_are_skipped_alike_on_any_number_of_ranks(tmp_path, capl
     assert on_ranks(2, train_past_faults, tmp_path, tmp_path / "two")[1]["corrupt_in_training"] == 6
     assert logged(tmp_path / "two", "loss") == pytest.approx(logged(tmp_path / "one", "loss"), rel=1e-4)
     assert "corrupt: " in gatepool.inspect(tmp_path)["problems"][0]
-    with pytest.raises(GatepoolError, match="sample 's1-0002'.*like 1 more"):
+    with pytest.raises(GatepoolError, match=r"sample 's1-0002'.*like 1 more"):
         gatepool.predict(tmp_path / "one", tmp_path / "val.tar")
 
 

@@ -46,6 +46,10 @@ def test_one_decoder_serves_clip_after_clip(name, hardware, tmp_path):
         assert frame_numbers(Clip(path, MediaSettings(fps=10)).frames(numbers, decoders)) == numbers
 
 
+def test_packets_without_a_stamp_count_towards_the_length(tmp_path):
+    assert Clip(write_video(tmp_path / "v.mpg", 60, 10, "libx264", GROUPS), MediaSettings(fps=2)).frame_count == 12
+
+
 def test_a_shared_decoder_keeps_each_clip_upright():
     clip = Clip(real_data("awkward_media") / "video_90.mov", MediaSettings())
     assert np.array_equal(next(clip.frames([0], Decoders(None))), next(clip.frames([0])))

@@ -80,4 +80,7 @@ def _bulky(groups: NDArray[np.uint64], labels: NDArray[np.int64]) -> NDArray[np.
     rows, _ = real = np.nonzero(labels != NO_LABEL)
     totals = np.bincount(labels[real], minlength=1)
     pairs, counts = np.unique(numbers[rows] * len(totals) + labels[real], return_counts=True)
-    return names[pairs[counts > np.maximum(1, _MOST_OF_A_CLASS * totals[pairs % len(totals)])] // len(totals)]
+    bulky: NDArray[np.uint64] = names[
+        pairs[counts > np.maximum(1, _MOST_OF_A_CLASS * totals[pairs % len(totals)])] // len(totals)
+    ]
+    return bulky

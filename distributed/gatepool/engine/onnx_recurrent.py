@@ -1,6 +1,7 @@
 """Recurrent pooling as ONNX's own nodes, which take the lengths. Torch cannot export its packed sequences."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,12 +16,12 @@ def use_onnx_nodes(model: nn.Module) -> None:
     """After this, `model` can only be exported."""
     for module in model.modules():
         if isinstance(module, LastStates):
-            module.run = partial(_run, module.layers)  # type: ignore[method-assign,assignment]
+            module.run = partial(_run, module.layers)  # type: ignore[method-assign]
 
 
 def _run(layers: nn.RNNBase, values: Tensor, lengths: Tensor) -> Tensor:
     kind, width, x = layers.mode, layers.hidden_size, values.transpose(0, 1)
-    settings = {"hidden_size": width} | ({"linear_before_reset": 1} if kind == "GRU" else {})
+    settings: dict[str, Any] = {"hidden_size": width} | ({"linear_before_reset": 1} if kind == "GRU" else {})
     shapes = [(x.shape[0], 1, x.shape[1], width)] + [(1, x.shape[1], width)] * (1 + (kind == "LSTM"))
     states = []
     for layer in range(layers.num_layers):

@@ -22,18 +22,26 @@ class Ranking(NamedTuple):
     labels: Tensor
     """[samples, most labels], padded with NO_LABEL."""
 
-    def best(self) -> "Ranking":
-        return Ranking(self.scores[:, :1], self.classes[:, :1], self.labels)
+    def first(self, count: int) -> "Ranking":
+        return Ranking(self.scores[:, :count], self.classes[:, :count], self.labels)
+
+    def shortened(self, top: int = TOP) -> "Ranking":
+        """PERR looks as far down as a sample has labels."""
+        return self.first(max(top, self.labels.shape[1]))
 
 
 def rank(scores: Tensor, labels: Tensor, top: int = TOP) -> Ranking:
-    """Ties go to the lower class id. PERR looks as far down as a sample has labels."""
-    ordered = scores.sort(dim=1, descending=True, stable=True)
+    """Ties go to the lower class id."""
     kept = max(top, labels.shape[1])
-    return Ranking(ordered.values[:, :kept].clone(), ordered.indices[:, :kept].clone(), labels)
+    if kept < scores.shape[1]:  # Far quicker than sorting, but it settles ties as it likes.
+        values, classes = scores.topk(kept + 1)
+    if kept >= scores.shape[1] or not (values.diff() < 0).all():
+        values, classes = scores.sort(dim=1, descending=True, stable=True)
+    return Ranking(values[:, :kept].contiguous(), classes[:, :kept].contiguous(), labels)
 
 
 def classification_metrics(ranking: Ranking, top: int = TOP) -> dict[str, float]:
+    ranking = ranking.shortened(max(top, 5))
     scores, classes, labels = (part.numpy(force=True) for part in ranking)
     predicted = scores > -np.inf
     hits = hits_of(ranking)

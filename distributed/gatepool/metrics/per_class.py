@@ -34,9 +34,9 @@ def fit_thresholds(ranking: Ranking, classes: int) -> list[float]:
 
 def class_scores(ranking: Ranking, thresholds: list[float], *, one_label: bool) -> dict[str, NDArray[Any]]:
     """With `one_label` a sample's best class is what is predicted, and otherwise each that reaches its threshold."""
-    count = len(thresholds)
+    count, ranking = len(thresholds), ranking.shortened()
     pairs, labels = _pairs(ranking), _label_counts(ranking, count)
-    said = _pairs(ranking.best()) if one_label else pairs.at(pairs.scores >= np.take(thresholds, pairs.classes))
+    said = _pairs(ranking.first(1)) if one_label else pairs.at(pairs.scores >= np.take(thresholds, pairs.classes))
     right, predicted = np.bincount(said.classes, said.hits, count), np.bincount(said.classes, minlength=count)
     return {
         "labels": labels,

@@ -105,10 +105,12 @@ class Classification(Task):
 
     def fit_thresholds(self, scored: Scored) -> list[float]:
         ranking, _ = _apart(scored)
-        return fit_thresholds(ranking.best() if self.schema.has_one_label else ranking, self.schema.outputs)
+        return fit_thresholds(
+            ranking.first(1) if self.schema.has_one_label else ranking.shortened(), self.schema.outputs
+        )
 
     def errors(self, scored: Scored, captions: list[list[str]]) -> Tensor:
-        ranking, _ = _apart(scored)
+        ranking = _apart(scored)[0].shortened()
         scores, hits = ranking.scores.clamp(min=0), torch.from_numpy(hits_of(ranking))
         counts = (ranking.labels != NO_LABEL).sum(1)
         worst_right = scores.masked_fill(~hits, 1).amin(1) * (hits.sum(1) == counts)

@@ -23,7 +23,7 @@ from gatepool_launch.reports.charts import Chart, data_url, drawing
 log = logging.getLogger("gatepool.report")
 
 _TRAINING_CURVES = {"loss": "loss", "lr": "learning rate"}
-_SPEED_CURVES = {"samples_per_s": "samples a second", "data_wait": "share of the time spent waiting for data"}
+_SPEED_CURVES = {"samples_per_s": "samples a second", "data_wait": "data wait, as a share of the time"}
 _MOST_VALIDATION_CURVES = 6
 
 

@@ -33,7 +33,7 @@ class Clip:
             declared = (container.duration or 0) / av.time_base
             self.size: tuple[float, float] = _shown_size(video) if (video := _video_stream(container)) else (0, 0)
             """Before it is turned and shrunk."""
-            check_pixels(*self.size, MOST_FRAME_PIXELS)
+            check_pixels(*self.size, most=MOST_FRAME_PIXELS)
             spans = self._read_timestamps(container)
         if not spans:
             raise ValueError("it has no frames")
@@ -51,7 +51,7 @@ class Clip:
         """The RGB frames with these numbers, which must not decrease."""
         # Only a stream's own decoder is told how the picture is turned.
         turns = self._first_frame_turns() if decoders else None
-        with self._open() as container:
+        with self._open(for_pictures=True) as container:
             stream = _video_stream(container)
             assert stream is not None
             wanted, decoded = self._decode(container, stream, numbers, decoders)
@@ -86,12 +86,14 @@ class Clip:
                     break
         return samples
 
-    def _open(self) -> InputContainer:
+    def _open(self, *, for_pictures: bool = False) -> InputContainer:
+        """FFmpeg decodes the first frames to learn their order, unless it is told to skip them."""
         if not isinstance(self._source, Path):
             self._source.seek(0)
         source = str(self._source.absolute()) if isinstance(self._source, Path) else self._source
         # A playlist under a video's name must not reach the network.
-        return av.open(source, "r", options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+        options = {"protocol_whitelist": "file"} | ({} if for_pictures else {"skip_frame": "all"})
+        return av.open(source, "r", options=options, metadata_errors="ignore")
 
     def _read_timestamps(self, container: InputContainer) -> dict[str, tuple[float, float]]:
         """Fill the packet table, and return when the picture and the sound start and end."""
@@ -103,9 +105,10 @@ class Clip:
         for packet in container.demux(streams):
             if packet.size and packet.stream is video:
                 self._packets.add(packet)
-            stamp = packet.dts if packet.pts is None else packet.pts
+            own, stamp = times[packet.stream_index], packet.dts if packet.pts is None else packet.pts
+            if stamp is None and packet.size and own:  # MPEG's program streams stamp only some packets.
+                stamp = own[-1]
             if stamp is not None and not packet.is_discard:
-                own = times[packet.stream_index]
                 own += stamp, stamp + (packet.duration or 0)
                 if len(own) % _CHECKED_EVERY == 0:
                     check_duration(float((stamp - own[0]) * packet.time_base))
@@ -136,7 +139,7 @@ class Clip:
         return wanted, self._packets.decode(packets, decoder, set(wanted))
 
     def _first_frame_turns(self) -> int:
-        with self._open() as container:
+        with self._open(for_pictures=True) as container:
             stream = _video_stream(container)
             assert stream is not None
             return next(map(_turns, container.decode(stream)), 0)

@@ -13,7 +13,7 @@ def check_duration(seconds: float) -> None:
         raise ValueError(f"it lasts {seconds / 3600:,.1f} hours, past the limit of {MOST_HOURS}")
 
 
-def check_pixels(width: float, height: float, most: int = MOST_PIXELS) -> None:
+def check_pixels(width: float, height: float, *, most: int = MOST_PIXELS) -> None:
     if width * height > most:
         raise ValueError(f"it is {width:,.0f} x {height:,.0f} pixels, past the limit of {most / 1e6:.0f} million")
 
