@@ -6,36 +6,17 @@ DATA holds grid/labels.csv with its videos, and yt8m/train and yt8m/test with th
 """
 
 import argparse
-import json
-import subprocess
-import sys
 import time
-from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gatepool.bench.hardware import machine
-from gatepool.parallel import local_device
+from benchmarks.recording import gatepool, record
 
 # A recipe, and the source and options of each `pack`.
 EXPERIMENTS = {
     "grid": ("gated-netvlad", [["grid/labels.csv", "--labels", "sentence", "--separator", " "]]),
     "yt8m": ("gated-moe", [["yt8m/train", "--split", "train"], ["yt8m/test", "--split", "test"]]),
 }
-
-
-def gatepool(*arguments: object) -> dict:
-    command = [sys.executable, "-m", "gatepool_launch", *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-
-def record(file: str, name: str, result: dict) -> None:
-    """Keep `result` under `name` in one of the results files, with the machine and the date."""
-    print(name, json.dumps(result), flush=True)
-    path = Path(__file__).parent / "results" / file
-    results = json.loads(path.read_text()) if path.exists() else {}
-    results[name] = result | {"machine": machine(local_device()), "date": str(date.today())}
-    path.write_text(json.dumps(results, indent=1) + "\n")
 
 
 def main() -> None:

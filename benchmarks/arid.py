@@ -4,11 +4,10 @@ python -m benchmarks.arid DATA/arid WORK
 """
 
 import argparse
-import statistics
 import time
 from pathlib import Path
 
-from benchmarks.accuracy import gatepool, record
+from benchmarks.recording import gatepool, over_seeds, record
 
 
 def main() -> None:
@@ -31,13 +30,8 @@ def main() -> None:
     for seed in range(1, 5):
         gatepool("train", "gated-netvlad", f"data={features}", f"out={run}-{seed}", f"seed={seed}")
         scores.append(gatepool("eval", f"{run}-{seed}", "--split", "test")["top1"])
-    result = {
-        "seconds": seconds,
-        "validation": {name: validation[name] for name in ("count", "top1")},
-        "test_top1": scores,
-    }
-    result |= {"mean": statistics.mean(scores), "deviation": statistics.stdev(scores), "labels": prediction["labels"]}
-    record("accuracy.json", "arid", result)
+    result = {"seconds": seconds, "validation": {name: validation[name] for name in ("count", "top1")}}
+    record("accuracy.json", "arid", result | {"test": over_seeds(scores), "labels": prediction["labels"]})
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from pycocoevalcap.cider.cider import Cider
 
-from benchmarks.accuracy import record
 from benchmarks.baselines.plain_beam import beam_search_of_one
+from benchmarks.recording import record
 from gatepool.bench.timing import seconds_each
 from gatepool.data.dataset import Dataset
 from gatepool.data.words import words_of

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import deque
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,15 +16,17 @@ import torch
 
 import gatepool
 from benchmarks.baselines import dali_pipeline, plain_decoding, plain_netvlad, plain_pipeline
+from benchmarks.steps import step_times
 from gatepool.batch import Frames
 from gatepool.bench.hardware import machine
 from gatepool.bench.kernels import forward_and_back, graphed
 from gatepool.bench.timing import seconds_each
 from gatepool.config import InputConfig, ModelConfig, load_config
 from gatepool.data.loader import Loader
+from gatepool.engine.run import logged
 from gatepool.engine.scoring import task_with
 from gatepool.models.pooling import NetVLAD
-from gatepool.parallel import local_device, own_cores
+from gatepool.parallel import join_ranks, local_device, own_cores
 from gatepool_kernels import use_backend
 
 DEVICE = local_device()
@@ -103,34 +106,25 @@ def pooling_shape(batch: int, frames: int, width: int, clusters: int, kind: str)
 
 def whole_model(folder: str, recipe: str, batch: int, training: bool) -> dict:
     """A step, or the scoring of a batch, beside the same model's reference form under torch.compile."""
-    config = load_config(recipe, {"data": folder, "out": "", "train.batch": batch})
-    loader = Loader.for_training(folder, None, config.input, DEVICE)
-    rows, drawn_at = next(loader.plans(0, 0, batch, batch))
-    example = loader.read((rows, drawn_at if training else None))
-
-    def timed(work) -> float:
-        return 1e3 * seconds_each(work, DEVICE)
-
-    task = task_with(None, loader.schema, config, DEVICE).train(training)
-    with use_backend("reference"):
-        compiled = torch.compile(task if training else task.model, dynamic=False)
-        if training:
-            backward = forward_and_back(task, lambda: compiled(example)["cross_entropy"], None, DEVICE, ON_GPU)
-            update = plain_netvlad.stock_update(task, capturable=ON_GPU)
-            baseline = timed(graphed(lambda: (backward(), update()), DEVICE))
-        else:
-            baseline = timed(torch.no_grad()(lambda: compiled(example.inputs)))
     if training:
-        return {
-            "ms": gatepool.benchmark("step", recipe, {"data": folder, "train.batch": batch})["step_ms"],
-            "baseline_ms": baseline,
-        }
-    return {"ms": timed(torch.no_grad()(lambda: task.model(example.inputs))), "baseline_ms": baseline}
+        join_ranks(even_alone=True)
+        times = step_times(recipe, folder, batch)
+        return {"ms": times["ms"], "baseline_ms": times["compiled_ms"]}
+    config = load_config(recipe, {"data": folder, "out": ""})
+    loader = Loader.for_training(folder, None, config.input, DEVICE)
+    inputs, model = (
+        loader.read((loader.split.rows[:batch], None)).inputs,
+        task_with(None, loader.schema, config, DEVICE).model.eval(),
+    )
+    with torch.no_grad():
+        with use_backend("reference"):
+            baseline = seconds_each(partial(torch.compile(model, dynamic=False), inputs), DEVICE)
+        return {"ms": 1e3 * seconds_each(partial(model, inputs), DEVICE), "baseline_ms": 1e3 * baseline}
 
 
 def start_up(folder: str, out: str) -> dict:
     """From typing `gatepool train` to the end of its first step."""
-    start, log = time.time(), Path(out, "metrics.jsonl")
+    start = time.time()
     command = [
         sys.executable,
         "-m",
@@ -142,18 +136,17 @@ def start_up(folder: str, out: str) -> dict:
         "train.log_every=1",
     ]
     with subprocess.Popen(command) as training:
-        while training.poll() is None and not (log.exists() and "\n" in log.read_text()):
+        while training.poll() is None and not logged(Path(out)):
             time.sleep(0.05)
         training.kill()
-    return {"seconds": json.loads(log.read_text().splitlines()[0])["time"] - start}
+    return {"seconds": logged(Path(out))[0]["time"] - start}
 
 
 def loss_curve(folder: str, out: str, steps: int, settings: dict) -> dict:
     length = {"train.steps": steps, "train.log_every": max(1, steps // 10), "train.validate_every": steps}
     gatepool.train(RECIPE, length | settings, data=folder, out=out)
-    records = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
+    laps = logged(Path(out), "train")
     shutil.rmtree(out)
-    laps = [record for record in records if record["split"] == "train"]
     return {"losses": [lap["loss"] for lap in laps]}
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.accuracy import record
+from benchmarks.recording import record
 from gatepool.bench.synthetic import write_synthetic
 from gatepool.config import load_config
 from gatepool.data.loader import Loader

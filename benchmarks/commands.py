@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 
 import av
 
-from benchmarks.accuracy import record
+from benchmarks.recording import record
 from gatepool.parallel import own_cores
 
 FILE = "commands.json"

@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 import gatepool
-from benchmarks.accuracy import record
+from benchmarks.recording import record
 from gatepool.config import load_config
 
 # A recipe and the changes that fit it to a CPU. A part of the validation split chooses each checkpoint.

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import gatepool
-from benchmarks.accuracy import record
+from benchmarks.recording import record
 
 # Each method runs in the recipe that is named for it. Mean and max have none, and take NetVLAD's.
 RECIPES = {

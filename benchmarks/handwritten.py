@@ -13,7 +13,7 @@ import numpy as np
 from scipy.io import loadmat
 
 import gatepool
-from benchmarks.accuracy import record
+from benchmarks.recording import over_seeds, record
 
 SEEDS, VIEWS = range(5), [f"x{number}" for number in range(1, 7)]
 
@@ -30,17 +30,13 @@ def samples(digits, split, labelled=1.0, noisy=None):
         yield {"split": split, "label": label, **{view: values[row] for view, values in views.items()}}
 
 
-def over_seeds(recipe, data, **settings):
+def trained(recipe, data, **settings):
     """Each checkpoint is chosen on a tenth of the labelled training samples."""
     runs = [data.with_name(f"{recipe}-{data.name}-{seed}-{len(settings)}") for seed in SEEDS]
     for seed, run in zip(SEEDS, runs, strict=True):
         gatepool.train(recipe, settings, data=data, out=run, seed=seed)
     scores = [gatepool.evaluate(run, split="test")["top1"] for run in runs]
-    return runs, {
-        "top1": round(statistics.mean(scores), 4),
-        "deviation": round(statistics.stdev(scores), 4),
-        "seeds": scores,
-    }
+    return runs, over_seeds(scores)
 
 
 def main() -> None:
@@ -58,7 +54,7 @@ def main() -> None:
     with nullcontext(options.work) if options.work else TemporaryDirectory() as scratch:
         whole = packed("whole", samples(digits, "train"), samples(digits, "test"))
         if "tmc" in options.only:
-            runs, result = over_seeds("tmc", whole)
+            runs, result = trained("tmc", whole)
             tests = {"none": whole} | {view: packed(view, samples(digits, "test", noisy=view)) for view in VIEWS}
             result["with_noise_in"] = {}
             for view, data in tests.items():
@@ -68,11 +64,11 @@ def main() -> None:
             record("handwritten.json", "tmc", result)
         if "cmml" in options.only:
             few = packed("few", samples(digits, "train", labelled=0.3), samples(digits, "test"))
-            record("handwritten.json", "cmml, 30% labelled", over_seeds("cmml", few)[1])
+            record("handwritten.json", "cmml, 30% labelled", trained("cmml", few)[1])
             record(
                 "handwritten.json",
                 "cmml, those labels alone",
-                over_seeds("cmml", few, **{"train.streams.unlabelled": 0})[1],
+                trained("cmml", few, **{"train.streams.unlabelled": 0})[1],
             )
 
 

@@ -4,11 +4,9 @@ python -m benchmarks.headline
 """
 
 import json
-from pathlib import Path
 
 from benchmarks.chart import draw
-
-RESULTS = Path(__file__).parent / "results"
+from benchmarks.recording import RESULTS
 
 
 def main() -> None:

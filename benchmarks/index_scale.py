@@ -5,7 +5,6 @@ The shards are sparse files, so only the index takes disk: about 5 GB at the lar
     python -m benchmarks.index_scale
 """
 
-import json
 import tempfile
 import time
 import tracemalloc
@@ -17,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from benchmarks.recording import write_results
 from gatepool.bench.synthetic import CLASSES, FRAMES, WIDTHS
 from gatepool.config import load_config
 from gatepool.data.index import MODALITY_COLUMNS, SAMPLE_COLUMNS, Encoding
@@ -84,6 +84,5 @@ def start_up(shards):
 
 
 if __name__ == "__main__":
-    text = json.dumps([start_up(SHARDS), start_up(10 * SHARDS)], indent=1)
-    (Path(__file__).parent / "results" / "index-scale.json").write_text(text + "\n")
-    print(text)
+    write_results("index-scale.json", results := [start_up(SHARDS), start_up(10 * SHARDS)])
+    print(results)

@@ -16,9 +16,9 @@ import torch
 import torch.nn.functional as F
 
 import gatepool
-from benchmarks.accuracy import record
 from benchmarks.baselines import plain_loops, plain_scan
 from benchmarks.baselines.plain_scan import MARGIN, REGIONS, WIDTH, WORDS
+from benchmarks.recording import record
 from gatepool.batch import Frames
 from gatepool.bench.timing import seconds_each
 from gatepool.config import ModelConfig

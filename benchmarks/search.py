@@ -8,7 +8,8 @@ DATA is as for benchmarks.accuracy. WORK keeps the dataset and the search, so th
 import argparse
 from pathlib import Path
 
-from benchmarks.accuracy import EXPERIMENTS, gatepool, record
+from benchmarks.accuracy import EXPERIMENTS
+from benchmarks.recording import gatepool, record
 
 
 def main() -> None:

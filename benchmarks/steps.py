@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 import gatepool
-from benchmarks.accuracy import record
 from benchmarks.baselines.plain_netvlad import stock_update
+from benchmarks.recording import record
 from gatepool.bench.kernels import forward_and_back, graphed
 from gatepool.bench.timing import seconds_each
 from gatepool.config import load_config

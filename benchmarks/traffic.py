@@ -5,7 +5,6 @@ The real step runs as rank 0 of a process group that moves nothing, and each col
     python -m benchmarks.traffic
 """
 
-import json
 import os
 import tempfile
 from collections import Counter
@@ -20,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import gatepool
+from benchmarks.recording import write_results
 from gatepool.bench.synthetic import write_synthetic
 from gatepool.config import load_config
 from gatepool.data.loader import Loader
@@ -99,9 +99,8 @@ def main():
             if size == step["batch"]:  # Nothing is taken to overlap, and the step to gain nothing from the split.
                 rows[-1]["projected_per_s"] = round(1e3 * ranks * size / (step["step_ms"] + sending_ms))
     results = {"zero_1": zero_1_bytes(), "assumed_gb_s": LINK_GB_S, "rows": rows, "measured_step": step}
-    text = json.dumps(results, indent=1)
-    (Path(__file__).parent / "results" / f"traffic-{local_device().type}.json").write_text(text + "\n")
-    print(text)
+    write_results(f"traffic-{local_device().type}.json", results)
+    print(results)
 
 
 if __name__ == "__main__":

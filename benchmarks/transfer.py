@@ -5,13 +5,12 @@ python -m benchmarks.transfer DATA WORK [--only shift arid]
 
 import argparse
 import csv
-import statistics
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import gatepool
 from benchmarks import shift
-from benchmarks.accuracy import record
+from benchmarks.recording import over_seeds, record
 
 SHARED_CLASSES = ("Jump", "Run", "Sit", "Stand", "Walk")
 
@@ -57,8 +56,7 @@ def main() -> None:
                     gatepool.train(recipe, data=data, source=source, out=run, seed=seed)
                     test = gatepool.evaluate(run, split="test")
                 scores.append(test["top1"])
-            spread = {"top1": round(statistics.mean(scores), 4), "deviation": round(statistics.stdev(scores), 4)}
-            record("transfer.json", f"{name}, {recipe}", spread | {"seeds": scores, "count": test["count"]})
+            record("transfer.json", f"{name}, {recipe}", over_seeds(scores) | {"count": test["count"]})
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.accuracy import gatepool, record
+from benchmarks.recording import gatepool, record
 
 
 def timed(work):

@@ -29,7 +29,7 @@ from gatepool.config import InputConfig
 from gatepool.data.dataset import Dataset
 from gatepool.data.loader import Loader
 from gatepool.data.sources.yt8m import masked_crc
-from gatepool.environment import STORE_VARIABLE
+from gatepool.network import STORE_VARIABLE
 from gatepool.parallel import join_ranks
 from gatepool.storage import copy, locate
 from gatepool_launch.launchers.processes import first_failure

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from gatepool.errors import DamagedError, GatepoolError
-from gatepool.storage import Location, read_bytes, replacing
+from gatepool.storage import Location, names_in, read_bytes, read_range, replacing, stamp
 
 
 def write_text(path: Location, text: str) -> None:
@@ -22,12 +22,19 @@ def read_text(path: Location) -> str:
         return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise GatepoolError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+        raise DamagedError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
 def printable(name: str) -> str:
     """A file's name need not be UTF-8."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def refuse_overwriting(path: Location, start: bytes) -> None:
+    """A file may be replaced only if it starts as its replacement will, so that a slip cannot cost a user's labels."""
+    file = stamp(path)
+    if names_in(path) or (file and not start.startswith(read_range(path, 0, min(file.size, len(start))))):
+        raise GatepoolError(f"{path} is there already, and is not an earlier output: choose another name")
 
 
 def digest(subject: object) -> str:

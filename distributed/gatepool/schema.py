@@ -125,5 +125,9 @@ class Schema(BaseModel):
         return "image" if stands_in else modality
 
     @property
+    def taken(self) -> dict[str, Modality]:
+        return {name: each for name, each in self.modalities.items() if name not in self.ignored}
+
+    @property
     def outputs(self) -> int:
         return len(self.targets or self.classes.names)

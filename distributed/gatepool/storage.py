@@ -41,6 +41,10 @@ class Stamp(NamedTuple):
     """Changes when the file is written again."""
 
 
+MISSING = Stamp(0, "missing")
+"""Of a file that a table, a layout or a link names, and that is not there."""
+
+
 def locate(text: str | Location) -> Location:
     url = re.match(r"(\w+)://", str(text))
     if not url:
@@ -140,8 +144,9 @@ def walk(root: Location, *, deep: bool = True) -> dict[Location, Stamp]:
     found: dict[Location, Stamp | None] = {}
     if isinstance(root, Path):
         for folder, folders, names in os.walk(root, followlinks=True):
-            folders[:] = [name for name in folders if deep and _is_shown(name)]
-            found |= {(path := Path(folder, name)): stamp(path) for name in names if _is_shown(name)}
+            folders[:] = [name for name in folders if deep and _is_shown(name) and not _loops(Path(folder, name))]
+            for path in (Path(folder, name) for name in names if _is_shown(name)):
+                found[path] = stamp(path) or (None if path.exists() else MISSING)
     elif not is_web(root):
         prefix = root.path.rstrip("/") + "/"
         with suppress(FileNotFoundError):
@@ -152,6 +157,10 @@ def walk(root: Location, *, deep: bool = True) -> dict[Location, Stamp]:
                 if name != entry["name"] and all(map(_is_shown, name.split("/"))):
                     found[root / name] = _stamp_of(entry)
     return {path: each for path in sorted(found, key=lambda path: tuple(path.parts)) if (each := found[path])}
+
+
+def _loops(folder: Path) -> bool:
+    return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
 
 
 def _is_shown(name: str) -> bool:

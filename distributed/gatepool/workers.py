@@ -11,35 +11,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import joblib
-import pyarrow
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from gatepool.environment import STOP_SIGNALS
 from gatepool.errors import GatepoolError
 from gatepool.progress import progress_bar
+from gatepool.signals import STOP_SIGNALS
 
 _IDLE_SECONDS = 120
-_may_fork = False
+may_fork = False
+"""Only a program that knows all that its process holds may set this."""
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-
-
-def start_quickly() -> None:
-    """For the `gatepool` program, which knows all that its process holds. This halves the time of a small `pack`."""
-    global _may_fork
-    _may_fork = True
-    # Arrow would import pandas to ask whether a list is a Series. If that fails once, it does not ask again.
-    sys.meta_path.insert(0, _NoPandas)
-    pyarrow.array([])
-    sys.meta_path.remove(_NoPandas)
-
-
-class _NoPandas:
-    @staticmethod
-    def find_spec(name: str, *_: Any, **__: Any) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
 
 
 def process_pool(count: int, *, fork: bool = False) -> Any:
@@ -74,7 +57,7 @@ def in_parallel(
 ) -> Iterator[Result]:
     """`work` on each shard's job, in order. When a worker dies, `after_crash` does the first unfinished job here."""
     count = min(len(jobs), workers or joblib.cpu_count())
-    fork = _may_fork and threading.active_count() == 1 and "torch" not in sys.modules
+    fork = may_fork and threading.active_count() == 1 and "torch" not in sys.modules
     results = _in_processes(work, jobs, count, after_crash, fork) if count > 1 else map(work, jobs)
     yield from progress_bar(title, len(jobs), iterable=results, unit="shard", disable=len(jobs) < 2)
 

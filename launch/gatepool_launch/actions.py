@@ -11,6 +11,7 @@ from gatepool.config.stored import stored_model
 from gatepool.config.tree import ExtractConfig, PredictConfig
 from gatepool.storage import locate
 from gatepool_launch.options import Options, Result, search_config
+from gatepool_launch.start_up import pack_quickly
 
 
 def demo(parse: Callable[[list[str]], Options], options: Options) -> Result:
@@ -20,9 +21,7 @@ def demo(parse: Callable[[list[str]], Options], options: Options) -> Result:
 
 
 def pack(options: Options) -> Result:
-    from gatepool.workers import start_quickly
-
-    start_quickly()
+    pack_quickly()
     columns = _given(options, "labels", "separator", "targets", "text", "captions")
     others = _given(options, "split", "media", "classes", "fps", "short_side", "video", "skip_bad", "workers")
     gatepool.pack(options.source, options.out, **columns, **others)
@@ -61,10 +60,8 @@ def evaluate(options: Options) -> Result:
 def predict(options: Options) -> Result:
     runs, chosen = _runs(options.folder, *options.others), _given(options, *PredictConfig.model_fields)
     if options.query:
-        if options.kaggle or options.coco or options.draw or options.out or options.skip_bad:
-            raise gatepool.GatepoolError(
-                "--query finds matches, and takes none of --kaggle, --coco, --draw, --out and --skip-bad"
-            )
+        if others := [name for name, value in (chosen | {"out": options.out}).items() if value and name != "top"]:
+            raise gatepool.GatepoolError(f"--query finds matches, and does not take --{others[0].replace('_', '-')}")
         return {"predictions": gatepool.search(runs, options.inputs, options.query, top=options.top)}
     if options.out:
         return gatepool.write_predictions(runs, options.inputs, options.out, **chosen)
@@ -82,8 +79,8 @@ def report(options: Options) -> Result:
 
 def bench(options: Options) -> Result:
     words = options.settings
-    recipe = words.pop(0) if words and "=" not in words[0] else "gated-netvlad-yt8m"
-    return gatepool.benchmark(options.part, recipe, parse_overrides(words))
+    recipe = {"recipe": words.pop(0)} if words and "=" not in words[0] else {}
+    return gatepool.benchmark(options.part, settings=parse_overrides(words), **recipe)
 
 
 def recipes(options: Options) -> Result:

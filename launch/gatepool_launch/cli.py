@@ -14,10 +14,12 @@ from gatepool import GatepoolError, Stopped
 from gatepool.errors import is_lost_peer
 from gatepool_launch.commands import parse
 from gatepool_launch.launchers.processes import end_with_parent, shell_status
+from gatepool_launch.start_up import collect_rarely
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(sys.argv[1:] if arguments is None else arguments)
+    collect_rarely()
     sys.path.append(str(Path.cwd()))  # For users' own classes, as under `python -m` and so under a launcher.
     first_rank = os.environ.get("RANK", "0") == "0"
     logger = logging.getLogger("gatepool")

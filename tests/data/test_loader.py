@@ -79,7 +79,9 @@ def test_resampling_draws_with_replacement_and_keeps_modalities_aligned(counting
     for label, frames in zip(batch.labels.flatten().tolist(), drawn(batch.inputs["a"]), strict=True):
         assert len(frames) == 12
         assert max(frames) <= label
-        assert label < 3 or (len(set(frames)) > 1 and frames != sorted(frames))
+        assert frames == sorted(frames)
+        assert label < 3 or len(set(frames)) > 1
+        assert label < 12 or len(set(frames)) < 12
 
 
 def test_evaluation_reads_every_frame_in_batches_bounded_by_bytes(counting, monkeypatch):

@@ -48,7 +48,7 @@ def test_a_batch_of_a_huge_dataset_comes_from_all_over_it_in_little_memory():
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=200))
 def test_holding_out_keeps_groups_whole_and_leaves_some_to_train_on(numbers):
     groups = np.array([group_hash(str(number)) for number in numbers], np.uint64)
-    marked = held_out(groups)
+    marked = held_out(groups, lambda: np.full((len(groups), 1), -1))
     assert not set(groups[marked]) & set(groups[~marked])
     assert not marked.all()
     assert marked.any() == (len(set(numbers)) > 1)

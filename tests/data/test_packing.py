@@ -135,7 +135,17 @@ def test_a_bad_file_is_named_and_nothing_is_written(tmp_path):
     gatepool.pack(bad, tmp_path / "data", split="test", skip_bad=True)
     report = gatepool.inspect(tmp_path / "data")
     assert report["splits"]["test"] == 1
-    assert "broken.mp4" in report["problems"][-1]
+    assert "broken.mp4" in report["problems"][0]
+
+
+def test_a_dead_link_is_a_missing_file_and_a_loop_is_not_followed(tmp_path):
+    root = write_folders(tmp_path / "files", {"a/1.jpg": "red", "b/1.jpg": "blue"})
+    (root / "a/all").symlink_to(root)
+    (root / "b/2.jpg").symlink_to("gone")
+    with pytest.raises(GatepoolError, match=r"2\.jpg: no such file;"):
+        gatepool.pack(root, tmp_path / "data")
+    gatepool.pack(root, tmp_path / "data", skip_bad=True)
+    assert labels_by_key(tmp_path / "data") == {"a/1.jpg": ["a"], "b/1.jpg": ["b"]}
 
 
 def test_someone_elses_folder_is_not_written_into(tmp_path):

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gatepool import GatepoolError
-from gatepool.data.classes import assign_ids, clean_label, read_class_file, translation
+from gatepool.data.classes import assign_ids, clean_label, read_class_file, translation, usual_spellings
 from gatepool.data.sources.columns import Columns
 from gatepool.data.sources.finding import find_files
-from gatepool.data.sources.item import MISSING
 from gatepool.data.sources.table import read_table
 from gatepool.schema import Classes
+from gatepool.storage import MISSING
 
 CLEAN = "path,label,split\nv/a.mp4,cat,train\nv/b.mp4,café,val\n"
 
@@ -79,6 +79,7 @@ def test_a_lost_file_is_not_taken_for_a_namesake(tmp_path):
         (tmp_path / name).touch()
     found = find_files(tmp_path, [r"D:\v\a.mp4", r"D:\v\b.mp4", "v/twin.mp4"])
     assert [each.stamp == MISSING for each in found.values()] == [False, True, True]
+    assert {each.stamp for each in find_files(tmp_path, [r"D:\cat\b.mp4", r"D:\dog\b.mp4"]).values()} == {MISSING}
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])), min_size=1, max_size=4))
@@ -123,6 +124,9 @@ def test_a_blank_label_is_no_label_and_a_space_is_no_list(read):
         ("path,start,label\nv/a.mp4,0,x\nv/a.mp4,5,y\n", "line 3: a second part of v/a.mp4"),
         ("path,label\nv/a.mp4,x,y\n", "line 2: 3 cells"),
         ('path,label\nv/a.mp4,"x\nv/b.mp4,y\n', "line 2.*quote"),
+        ('text\tlabel\n"Great\ta\nbad\tb\nhe said "no\tb\n', "line 2: a stray quote would join 3 lines"),
+        ("where,text,label\n,hi,a\nv/a.mp4,yo,b\n", "no header row"),
+        ("path,label\nv/a\0.mp4,x\n", "line 2: the path holds a NUL"),
         ("path,label\nv/a.mp4,x;y\n", "add --separator ';'"),
         ("path,label\nv/a.mp4,1 2\n", "add --separator ' '"),
         ("path,label\nv/a.mp4,x\nv/b.mp4,y\nv/c.mp4,x y\n", "add --separator ' '"),
@@ -145,6 +149,11 @@ def test_more_labels_never_renumber(splits):
         classes, ids = assign_ids(classes, labels)
         assert classes.names[: len(before)] == before
         assert all(classes.names[ids[label]] == label for label in labels)
+
+
+def test_letter_case_makes_no_new_class():
+    spellings = usual_spellings(Classes(names=["Dog"]), ["Cat", "cat", "cat", "dog", "dog", "A", "a"])
+    assert spellings == {"Cat": "cat", "cat": "cat", "dog": "Dog", "A": "A", "a": "a"}
 
 
 def test_numbers_keep_their_ids():

@@ -66,7 +66,7 @@ def test_parts_are_frozen_or_move_at_their_own_rates(parent, features, tmp_path)
     gatepool.train(parent, settings, data=features, out=tmp_path)
     before, after = Saved(parent).best()[0], last_checkpoint(tmp_path)
     # Adam's first step is the rate itself.
-    steps = {"mixture.gates": 0.01, "hidden_gate.linear": 0.005, "projection.0": 0.001, "pooling.of_rgb.frame_norm": 0}
+    steps = {"mixture.gates": 0.01, "hidden_gate.linear": 0.005, "projection.0": 0.01, "pooling.of_rgb.frame_norm": 0}
     for part, step in steps.items():
         assert (after[f"model.{part}.weight"] - before[f"model.{part}.weight"]).abs().max() == pytest.approx(
             step, rel=0.01
@@ -74,12 +74,24 @@ def test_parts_are_frozen_or_move_at_their_own_rates(parent, features, tmp_path)
     assert not any("of_rgb" in name for name in moved(parent, tmp_path))
 
 
-def test_a_model_tuned_without_audio_never_listens_to_it(parent, tmp_path):
+def test_a_model_tuned_without_audio_never_listens_to_it(parent, features, tmp_path):
     gatepool.train(parent, SHORT, data=relabelled(tmp_path / "data", "xyz", ["rgb.npy"]), out=tmp_path / "run")
     gatepool.export(tmp_path / "run", tmp_path / "model", onnx=True)
     rgb, audio = np.ones((2, 9), "f4"), np.full((3, 5), 200, "u1")
     silent, loud = (gatepool.predict(tmp_path / "model", {"rgb": rgb, "audio": each}) for each in (None, audio))
     assert silent == loud
+    gatepool.train(tmp_path / "model", SHORT, data=features, out=tmp_path / "again")
+    assert list(gatepool.load(tmp_path / "again").schema.taken) == ["rgb"]
+
+
+def test_a_regression_head_keeps_its_units(tmp_path):
+    for name, values in (("wide", np.linspace(0, 10, 40)), ("narrow", np.linspace(8, 10, 40))):
+        gatepool.pack(({"x": [value], "y": value} for value in values), tmp_path / name, targets="y", workers=1)
+    gatepool.train("early-fusion", SHORT, data=tmp_path / "wide", out=tmp_path / "first")
+    still = SHORT | {"train.lr": 1e-9, "train.trainable": "head"}
+    gatepool.train(tmp_path / "first", still, data=tmp_path / "narrow", out=tmp_path / "second")
+    first, second = (gatepool.predict(tmp_path / name, {"x": [8.0]})[0]["values"] for name in ("first", "second"))
+    assert first == pytest.approx(second)
 
 
 def test_it_resumes_after_its_parent_has_gone(parent, tmp_path):
@@ -98,7 +110,7 @@ def test_a_captioner_keeps_its_words_and_learns_new_ones(tmp_path):
         samples = ({"video": np.eye(2, dtype="f4")[n % 2], "caption": texts[n % 2]} for n in range(20))
         gatepool.pack(samples, tmp_path / name, workers=1)
     gatepool.train("mean-pool-lstm", small, data=tmp_path / "old", out=tmp_path / "first")
-    longer = small | {"train.steps": 200, "train.pretrained_lr": 1, "train.validate_every": 200}
+    longer = small | {"train.steps": 200, "train.validate_every": 200}
     gatepool.train(tmp_path / "first", longer, data=tmp_path / "new", out=tmp_path / "second")
     old, new = (gatepool.load(tmp_path / name) for name in ("first", "second"))
     assert new.schema.captions.width == old.schema.captions.width + 2
@@ -111,6 +123,7 @@ def test_a_captioner_keeps_its_words_and_learns_new_ones(tmp_path):
         ({"model.clusters": 5}, r"do not fit, with model.clusters \[3\] -> \[5\]"),
         ({"modalities": "depth"}, "unknown modality 'depth'"),
         ({"train.frozen": "poolin"}, "'poolin' matches none of the model's parts: pooling, projection"),
+        ({"model.encoders.rgb": "a:B"}, "cannot change in fine-tuning"),
         ({"train.frozen": "*"}, "leave nothing to train"),
         ({"model.name": "early-fusion"}, "has no part of this one"),
     ],

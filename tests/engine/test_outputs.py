@@ -62,7 +62,7 @@ def test_runs_on_different_modalities_are_averaged_and_written_for_kaggle(featur
     )
     assert both == pytest.approx({number: (first[number] + second[number]) / 2 for number in range(6)})
 
-    predictions = gatepool.predict(runs, features / "val-000.tar", kaggle=tmp_path / "again.csv")
+    predictions = gatepool.predict(runs, features / "val-000.tar", top=6, kaggle=tmp_path / "again.csv")
     assert (tmp_path / "val.csv").read_text() == (tmp_path / "again.csv").read_text()
     header, (key, pairs), *_ = csv.reader((tmp_path / "val.csv").read_text().splitlines())
     assert (header, key) == (["VideoId", "LabelConfidencePairs"], "s1-0000")

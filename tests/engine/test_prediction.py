@@ -6,6 +6,7 @@ import os
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -123,6 +124,38 @@ def test_bad_inputs_stop_the_job_or_get_a_row_each(run, files, tmp_path):
     assert [(each["input"], each["error"]) for each in rest] == [(each["input"], None) for each in good]
 
 
+def test_a_cut_archive_or_a_dead_link_costs_only_its_row(run, features, files):
+    (files / "0.tar").write_bytes((features / "val-000.tar").read_bytes()[:2000])
+    (files / "1.tfrecord").write_bytes(b"junk")
+    with pytest.raises(GatepoolError, match=r"0\.tar.*1 more.*--skip-bad"):
+        gatepool.predict(run, files)
+    (files / "2.npz").symlink_to("gone")
+    assert ["error" in each for each in gatepool.predict(run, files, skip_bad=True)] == [True] * 3 + [False] * 5
+
+
+def test_an_array_of_another_shape_or_type_costs_only_its_row(run, files):
+    np.savez(files / "wide.npz", rgb=np.ones((2, 10)))
+    np.savez(files / "unquantised.npz", audio=np.full((2, 5), 200))
+    *good, floats, wide = gatepool.predict(run, files, skip_bad=True)
+    assert all("labels" in each for each in good)
+    assert "is uint8 features of width 5, the data's float32" in floats["error"]
+    assert "of width 10" in wide["error"]
+    with pytest.raises(GatepoolError, match="unknown modality 'Audio'"):
+        gatepool.predict(run, {"rgb": np.ones((2, 9)), "Audio": np.ones((2, 5), "u1")})
+
+
+def test_only_an_earlier_output_is_replaced(run, files, tmp_path):
+    pq.write_table(pa.table({"label": [1]}), tmp_path / "own.parquet")
+    (tmp_path / "own.csv").write_text("path,label")
+    for out, kaggle in (("own.parquet", None), ("p.csv", tmp_path / "own.csv")):
+        with pytest.raises(GatepoolError, match="not an earlier output"):
+            gatepool.write_predictions(run, files, tmp_path / out, kaggle=kaggle)
+    for out in 2 * ["p.csv", "p.parquet"]:
+        assert gatepool.write_predictions(run, files, tmp_path / out, top=1, kaggle=tmp_path / "k.csv")["count"] == 5
+    assert list(rows_of(tmp_path / "p.csv")[0]) == ["input", "label_1", "score_1", "chosen"]
+    assert len(rows_of(tmp_path / "k.csv")[0]["LabelConfidencePairs"].split()) == 12
+
+
 def test_a_sample_that_is_found_corrupt_in_scoring_keeps_its_place(run, tmp_path):
     samples = list(feature_samples(3))
     samples[1]["rgb.npy"][0, 0] = np.nan
@@ -133,7 +166,7 @@ def test_a_sample_that_is_found_corrupt_in_scoring_keeps_its_place(run, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("out", "message"), [("list.csv", "is an input"), ("p.xlsx", "a .csv or"), ("p.csv", "lost.npz: no such")]
+    ("out", "message"), [("list.csv", "not an earlier output"), ("p.xlsx", "a .csv or"), ("p.csv", "lost.npz: no such")]
 )
 def test_what_cannot_be_done_is_refused_at_once(run, out, message, tmp_path):
     (table := tmp_path / "list.csv").write_text("path\nlost.npz\n")

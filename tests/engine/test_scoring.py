@@ -68,6 +68,21 @@ def test_a_raw_video_is_predicted_as_its_packed_sample_is(clip_run, clips, packe
             assert found == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_video_in_a_dict_brings_its_sound_and_a_dataset_in_a_folder_is_passed_over(clip_run, clips):
+    model, clip = gatepool.load(clip_run), min(clips.parent.glob("*.mp4"))
+    assert model.predict({"video": clip})[0]["labels"] == model.predict(clip)[0]["labels"]
+    assert sum(map(len, model.parts(clips.parents[1]))) == 27
+
+
+def test_relative_paths_follow_a_change_of_directory(clip_run, clips, tmp_path, monkeypatch):
+    model, videos = gatepool.load(clip_run), sorted(clips.parent.glob("*.mp4"))
+    for own in (videos[:4], videos[4:8]):
+        (folder := tmp_path / own[0].stem).mkdir()
+        monkeypatch.chdir(folder)
+        names = [shutil.copy(video, f"{number}.mp4") for number, video in enumerate(own)]
+        assert [each["labels"] for each in model.predict(names)] == [each["labels"] for each in model.predict(own)]
+
+
 def test_a_silent_video_is_predicted_and_a_useless_input_is_named(clip_run, tmp_path):
     (prediction,) = gatepool.predict(clip_run, write_video(tmp_path / "silent.mp4", frames=400))
     assert all(0 < label["score"] < 1 for label in prediction["labels"])

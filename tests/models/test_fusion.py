@@ -10,6 +10,9 @@ from torch.distributions import Dirichlet, kl_divergence
 from torch.nn.functional import cosine_similarity, layer_norm, softplus
 
 from gatepool.batch import Batch, Frames
+from gatepool.config import load_config
+from gatepool.models.sets.models import DeepSets
+from gatepool.schema import Classes, MediaSettings, Modality, Schema
 from tests.models.support import Weights, shaken, stored, task_for
 
 WIDTHS = {"a": 3, "b": 5, "c": 2}
@@ -200,3 +203,17 @@ def test_the_mixture_teaches_its_branches():
     expected = sum(binary_cross_entropy(z, TRUTH).sum(1) for z in (blend, *logits))
     expected += 9 * sum(kl_divergence(soft[0], each) for each in soft[1:])
     assert sum(task(batch).values()).item() == pytest.approx(expected.mean().item(), rel=1e-4)
+
+
+def test_a_sum_over_more_frames_than_training_saw_keeps_its_scale():
+    config = load_config("deep-sets", {"data": "", "out": "", "model.set_pooling": "sum", "model.width": 8})
+    modalities = {"rgb": Modality(kind="features", width=3, dtype="float32")}
+    schema = Schema(
+        modalities=modalities, classes=Classes(names=["a"]), media=MediaSettings(), class_counts=[1], samples=2
+    )
+    model, values = DeepSets(schema, config), torch.randn(2, 4, 3)
+    model({"rgb": Frames(values, torch.tensor([4, 4]))})
+    short, long = (
+        model.eval()({"rgb": Frames(values.repeat(1, n, 1), torch.tensor([4, 4]) * n)}).logits for n in (1, 5)
+    )
+    torch.testing.assert_close(short, long)

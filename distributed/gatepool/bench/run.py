@@ -1,6 +1,5 @@
 """Sets a benchmark up as training would be set up, and puts the figures together."""
 
-import json
 import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -18,7 +17,7 @@ from gatepool.config.tree import uses_bf16
 from gatepool.data.loader import Loader
 from gatepool.data.streams import MAIN
 from gatepool.engine.planning import plan_run
-from gatepool.engine.run import METRICS_FILE
+from gatepool.engine.run import logged
 from gatepool.engine.runtime import chosen_kernels, repeatable
 from gatepool.engine.scoring import task_with
 from gatepool.engine.training import train
@@ -90,8 +89,7 @@ def _time_training(config: Config, measured: dict[str, Any]) -> dict[str, Any]:
     lap = max(1, round(_TRAINING_SECONDS / _LAPS * expected / measured["batch"]))
     length = {"steps": _LAPS * lap, "log_every": lap, "validate_every": _LAPS * lap, "checkpoint_every": _LAPS * lap}
     train(config.model_copy(update={"stages": [(config.stages or [{}])[-1] | length]}))
-    lines = on_first_rank(Path(config.out, METRICS_FILE).read_text).splitlines()
-    _, *laps = (record for record in map(json.loads, lines) if record["split"] == "train")
+    _, *laps = on_first_rank(lambda: logged(Path(config.out), "train"))
 
     rate = statistics.median(record["samples_per_s"] for record in laps)
     nodes = world_size() / local_world_size()

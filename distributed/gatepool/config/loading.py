@@ -17,7 +17,7 @@ from gatepool.files import read_text
 from gatepool.storage import locate
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-_PATH_KEYS = ("data", "out", "source", "init", "wandb")
+_PATH_KEYS, _OPTIONAL_NAMES = ("data", "out"), ("source", "init", "wandb")
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -53,7 +53,8 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not (key and equals and text):
             raise GatepoolError(f"{argument!r} is not a setting: write key=value, as in train.lr=3e-4")
-        overrides[key] = text if key in _PATH_KEYS else parse_yaml(text, key)
+        is_name = key in _PATH_KEYS or (key in _OPTIONAL_NAMES and text != "null")
+        overrides[key] = text if is_name else parse_yaml(text, key)
     return overrides
 
 
@@ -78,7 +79,7 @@ def parse_yaml(text: str, origin: object) -> Any:
 def _read_recipe(name: str, folder: Path, descendants: tuple[Path, ...], default_space: bool) -> dict[str, Any]:
     path = RECIPES / f"{name}.yaml" if name in recipes() else (folder / name).resolve()
     if not path.is_file() and (stored := model_file(locate(name) if "://" in name else path)):
-        return fine_tuning_recipe(stored)
+        return fine_tuning_recipe(stored) | ({} if default_space else {"tune": {}})
     if not path.is_file():
         if path.suffix in (".yaml", ".yml"):
             raise GatepoolError(f"{folder / name}: no such file")

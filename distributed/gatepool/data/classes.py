@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,20 @@ def label_number(label: str) -> int | None:
     """The whole number that a label spells. Spreadsheets write 3 as 3.0 in a column that has blanks."""
     match = re.fullmatch(r"([0-9]{1,30})(\.0+)?", label)
     return int(match[1]) if match else None
+
+
+def check_not_flags(labels: Collection[object]) -> None:
+    if len(labels) > 2 and set(map(str, labels)) <= {"0", "1"}:
+        raise ValueError("the labels look like a vector of flags; list the numbers of the classes instead")
+
+
+def usual_spellings(classes: Classes, labels: Iterable[str]) -> dict[str, str]:
+    """`Cat` and `cat` are the class that there is already, or else the commoner. `A` and `a` may well be two."""
+    counts, known = Counter(labels), set(classes.names)
+    usual = {
+        name.casefold(): name for name in reversed([*classes.names, *sorted(counts, key=lambda n: (-counts[n], n))])
+    }
+    return {label: label if label in known or len(label) <= 2 else usual[label.casefold()] for label in counts}
 
 
 def assign_ids(classes: Classes, labels: Collection[str]) -> tuple[Classes, dict[str, int]]:

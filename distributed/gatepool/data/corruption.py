@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Iterable
 
-from gatepool.data.sources.item import MISSING, FileItem, Item
+from gatepool.data.sources.item import FileItem, Item
 from gatepool.errors import GatepoolError
+from gatepool.storage import MISSING
 
 log = logging.getLogger(__name__)
 

@@ -47,9 +47,6 @@ class Split:
     def is_local(self) -> bool:
         return isinstance(self.shards[0], Path)
 
-    def labelled(self) -> "Split":
-        return replace(self, rows=self.rows[self.index.labelled[self.rows]])
-
     def subset(self, size: int | None) -> "Split":
         """At most `size` samples, the same for every seed."""
         if size is None or size >= len(self):

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,16 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gatepool.data.arrays import feature_modality
 from gatepool.data.dataset import Dataset, Split
-from gatepool.data.manifest import MANIFEST, Manifest
+from gatepool.data.manifest import MANIFEST, Manifest, describe
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from gatepool.data.media.isolation import start_decoding
 from gatepool.data.sources.item import Item, Sample
 from gatepool.data.writing import add_split, write_samples
-from gatepool.errors import DamagedError
+from gatepool.errors import DamagedError, some
 from gatepool.files import printable
 from gatepool.parallel import beat
-from gatepool.schema import MediaSettings
+from gatepool.schema import MediaSettings, Schema
 from gatepool.storage import remove
 
 _MEDIA = VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES
@@ -76,23 +77,21 @@ class Files:
     def __len__(self) -> int:
         return len(self.items)
 
-    def open(self, folder: Path, media: MediaSettings) -> Opened:
-        opened = Opened([], {}, None)
-        scan = write_samples(folder / "input.tar", self._samples(media, opened), media)
+    def open(self, folder: Path, schema: Schema) -> Opened:
+        opened, media = Opened([], {}, None), schema.media
+        scan = write_samples(folder / "input.tar", self._samples(schema, opened), media)
         if len(scan.table):
             add_split(manifest := Manifest(media=media), folder, "input", [scan], {})
             manifest.write(folder / MANIFEST)
             opened.split = Dataset(folder).stored("input")
         return opened
 
-    def _samples(self, media: MediaSettings, opened: Opened) -> Iterator[Sample]:
-        loads = deque(self._start(item, media) for _, item in self.items)
+    def _samples(self, schema: Schema, opened: Opened) -> Iterator[Sample]:
+        loads = deque(self._start(item, schema.media) for _, item in self.items)
         for place, (name, item) in enumerate(self.items):
             beat("decoding")
             try:
-                sample = {field: value for field, value in loads.popleft()().items() if field != "labels.json"}
-                if len(sample) == 1:
-                    raise DamagedError(f"{name} has none of what the model takes")
+                sample = _for_model(loads.popleft()(), schema, name or str(item.path))
             except DamagedError as error:
                 opened.names.append(printable(name or str(item.path)))
                 opened.errors[place] = printable(str(error))
@@ -111,17 +110,41 @@ Part = Stored | Files
 """Its `repr` names all that it holds, down to each file's size and time."""
 
 
+def _for_model(sample: Sample, schema: Schema, name: str) -> Sample:
+    """Without what would clash with the part's other samples, and under the model's names."""
+    arrays = [each for each, modality in schema.modalities.items() if modality.kind == "features"]
+    usual = {"video_audio": "audio"} | ({"features": arrays[0]} if len(arrays) == 1 else {})
+    kept = {}
+    for field, value in sample.items():
+        own, dot, rest = field.partition(".")
+        if own not in schema.modalities and usual.get(own, own) + dot + rest not in sample:
+            own = usual.get(own, own)
+        if rest == "npy" and own in schema.taken:
+            ours, theirs = schema.modalities[own], feature_modality(value.shape, value.dtype)
+            # Bytes are quantised, so they stand for other numbers than floats of the same values.
+            if (ours.width, ours.dtype == "uint8") != (theirs.width, theirs.dtype == "uint8"):
+                raise DamagedError(f"{name}: the model's {own!r} is {describe(ours)}, the data's {describe(theirs)}")
+        elif rest in ("npy", "json"):
+            continue
+        kept[own + dot + rest] = value
+    if len(kept) == 1:
+        raise DamagedError(f"{name} has none of what the model takes: {some(schema.taken)}")
+    return kept
+
+
 def is_media(item: Item) -> bool:
     return item.path.suffix.lower() in _MEDIA
 
 
-def opened_parts(parts: Sequence[Part], media: MediaSettings) -> Iterator[Opened]:
+def opened_parts(parts: Sequence[Part], schema: Schema) -> Iterator[Opened]:
     """Each is decoded while the one before is in use, and lasts until the next is asked for."""
-    datasets = cache(Dataset)
+    datasets = lru_cache(2)(Dataset)
 
     def open_one(number: int, part: Part) -> Opened:
         return (
-            part.open(datasets(part.data)) if isinstance(part, Stored) else part.open(Path(scratch, str(number)), media)
+            part.open(datasets(part.data))
+            if isinstance(part, Stored)
+            else part.open(Path(scratch, str(number)), schema)
         )
 
     with TemporaryDirectory(prefix="gatepool-") as scratch, ThreadPoolExecutor(1, "gatepool-inputs") as pool:

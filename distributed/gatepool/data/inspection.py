@@ -76,7 +76,9 @@ def _modality(name: str, dataset: Dataset, splits: list[Split]) -> dict[str, Any
 def _split_problems(split: Split) -> list[str]:
     problems = [f"corrupt: {reason}" for reason in split.index.faults(split.rows).values()]
     if unlabelled := np.count_nonzero(~split.index.labelled & ~split.index.captioned):
-        problems.append(f"{split.name}: {unlabelled:,} samples have no label, so only CMML learns from them")
+        problems.append(
+            f"{split.name}: {unlabelled:,} samples have no label, so only CMML, JAN and HiGAN learn from them"
+        )
     occurrences = split.index.keys.value_counts()
     if repeated := occurrences.field("values").filter(pc.greater(occurrences.field("counts"), 1)).to_pylist():
         problems.append(f"{split.name}: {len(repeated):,} keys occur more than once: {some(repeated)}")

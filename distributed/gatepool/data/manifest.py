@@ -1,8 +1,11 @@
+from typing import Self
+
 from pydantic import BaseModel, Field
 
 from gatepool.errors import GatepoolError
 from gatepool.files import Document
 from gatepool.schema import Classes, MediaSettings, Modality
+from gatepool.storage import Location, stamp
 
 MANIFEST = "gatepool.json"
 STAGING = ".packing"
@@ -50,6 +53,11 @@ class Manifest(Document):
     """Where the raw samples were, for a report's pictures."""
     notes: list[str] = []
     """What was wrong with the source, and can no longer be seen in the samples."""
+
+    @classmethod
+    def so_far(cls, folder: Location) -> Self:
+        """An empty one where there is no dataset yet."""
+        return cls.read(folder / MANIFEST) if stamp(folder / MANIFEST) else cls()
 
     def leave_out(self, reasons: list[str]) -> None:
         self.notes += [f"left out: {reason}" for reason in reasons]

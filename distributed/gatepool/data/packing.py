@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from pydantic import ValidationError
 
 from gatepool import parallel
-from gatepool.data.classes import assign_ids, numbered, read_class_file
+from gatepool.data.classes import assign_ids, numbered, read_class_file, usual_spellings
 from gatepool.data.corruption import refuse_missing, refuse_unreadable
 from gatepool.data.manifest import MANIFEST, Manifest
 from gatepool.data.sources import yt8m
@@ -34,7 +34,7 @@ from gatepool.parallel import (
     world_size,
 )
 from gatepool.schema import MediaSettings
-from gatepool.storage import Location, locate, stamp
+from gatepool.storage import Location, locate
 from gatepool.workers import in_parallel
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ def pack(
         if spool.exists() and world_size() > local_world_size():
             raise GatepoolError("Parquet files and Python's samples are packed on one machine")
         stage = stack.enter_context(staging(folder))
-        manifest = Manifest.read(folder / MANIFEST) if stamp(folder / MANIFEST) else Manifest()
+        manifest = Manifest.so_far(folder)
         if taken := sorted(splits.keys() & manifest.splits.keys()):
             raise GatepoolError(f"{out} already has the split {taken[0]!r}: name another with --split")
         if manifest.splits and manifest.targets != targets:
@@ -180,7 +180,9 @@ def _number_labels(manifest: Manifest, splits: dict[str, list[Item]]) -> None:
     """Put class ids in place of the files' labels. Records hold ids already."""
     by_split = [[item for item in items if isinstance(item, FileItem) and item.labels] for items in splits.values()]
     for items in by_split:
-        labels = {str(label) for item in items for label in item.labels or []}
-        manifest.classes, ids = assign_ids(manifest.classes, labels)
+        spellings = usual_spellings(manifest.classes, (str(label) for item in items for label in item.labels or []))
+        if changed := [f"{label!r} as {usual!r}" for label, usual in spellings.items() if label != usual]:
+            manifest.notes.append(f"labels that differ only in letter case are one class: took {some(changed)}")
+        manifest.classes, ids = assign_ids(manifest.classes, set(spellings.values()))
         for item in items:
-            item.labels = sorted({ids[str(label)] for label in item.labels or []})
+            item.labels = sorted({ids[spellings[str(label)]] for label in item.labels or []})

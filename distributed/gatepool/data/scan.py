@@ -17,12 +17,13 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from gatepool.data.arrays import LABEL_NAMES, array_header, feature_modality
-from gatepool.data.classes import clean_label
+from gatepool.data.classes import check_not_flags, clean_label
 from gatepool.data.index import FAULT, MODALITY_COLUMNS, SAMPLE_COLUMNS, TEXTS_COLUMN, Encoding
 from gatepool.data.manifest import merge_modality
 from gatepool.data.media.clip import Clip
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.media.image import opened_image
+from gatepool.data.media.limits import check_text
 from gatepool.data.splits import group_hash
 from gatepool.errors import DamagedError, GatepoolError
 from gatepool.schema import CAPTION, SAMPLE_RATE, MediaSettings, Modality
@@ -36,7 +37,6 @@ _TEXT = re.compile(rf"(?:(?:(?P<name>[^.]+)\.)?(?P<is_text>text)\.|{CAPTION}s?[.
 _LABEL_FIELDS = ("labels.json", "cls")
 _PROBE_BYTES = 256
 _PICTURES, _SOUND = Modality(kind="pictures"), Modality(kind="sound")
-MOST_TEXT_BYTES = 2**20
 
 
 @dataclass
@@ -183,14 +183,12 @@ def _labels(text: str, name: str) -> list[str]:
     if not all(type(label) in (int, str) for label in labels):
         raise ValueError("labels are a list of class numbers or names")
     distinct = list(dict.fromkeys(clean_label(str(label)) for label in labels))
-    if len(labels) > 2 and set(distinct) <= {"0", "1"}:
-        raise ValueError("this looks like a vector of flags; list the numbers of the classes instead")
+    check_not_flags(labels)
     return distinct
 
 
 def _add_text(entries: dict[str, _Entry], name: str, file: IO[bytes], info: tarfile.TarInfo) -> None:
-    if info.size > MOST_TEXT_BYTES:
-        raise ValueError(f"a text may have {MOST_TEXT_BYTES:,} bytes")
+    check_text(info.size)
     if text := file.read().decode("utf-8-sig").strip():
         entry = entries.setdefault(name, _Entry(Modality(kind="text"), 0, Encoding.TEXT, [], []))
         entry.length += 1

@@ -52,14 +52,14 @@ def group_hash(group: str) -> int:
     return int.from_bytes(hashlib.blake2b(group.encode(), digest_size=8).digest(), "little")
 
 
-def held_out(groups: NDArray[np.uint64], labels: Callable[[], NDArray[np.int64]] | None = None) -> NDArray[np.bool_]:
+def held_out(groups: NDArray[np.uint64], labels: Callable[[], NDArray[np.int64]]) -> NDArray[np.bool_]:
     """Mark whole groups, lowest hash first, up to a tenth of the samples and never all of them.
 
     Where it can, this passes over a group that has much of a class, which training could then hardly learn.
     """
     count = max(1, round(len(groups) * HELD_OUT_SHARE))
     marked = _lowest(groups, groups, count)
-    if labels is None or len(np.unique(groups[marked])) == marked.sum():
+    if len(np.unique(groups[marked])) == marked.sum():
         return marked
     allowed = ~np.isin(groups, _bulky(groups, labels()))
     return allowed & _lowest(groups, groups[allowed], count) if allowed.any() else marked

@@ -89,7 +89,7 @@ class Staging:
     def _remove_planned(self, keep: set[str]) -> None:
         if not stamp(self._folder / _PLANNED):
             return
-        splits = Manifest.read(self._out / MANIFEST).splits.values() if stamp(self._out / MANIFEST) else []
+        splits = Manifest.so_far(self._out).splits.values()
         keep = keep | {name for split in splits for name in (split.index, *(shard.path for shard in split.shards))}
         planned = set(json.loads(read_text(self._folder / _PLANNED)))
         for name in names_in(self._out):

@@ -31,5 +31,5 @@ def describe_job(weights: int, schema: Schema, training: Loader, validation: Loa
         outputs = f"captions from {schema.captions.width:,} tokens"
     return (
         f"{weights:,} parameters; {', '.join(schema.modalities)} -> {outputs}; "
-        f"{len(training.split):,} samples for training, {len(validation.split):,} for validation"
+        f"{len(training.split):,} samples an epoch, {len(validation.split):,} for validation"
     )

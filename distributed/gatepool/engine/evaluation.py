@@ -14,7 +14,7 @@ from gatepool.data.loader import Loader
 from gatepool.engine.run import Run
 from gatepool.engine.runtime import chosen_kernels
 from gatepool.engine.scoring import SplitScores, measure
-from gatepool.engine.submissions import write_submissions
+from gatepool.engine.submissions import check_submissions, write_submissions
 from gatepool.engine.trained import Runs, Trained
 from gatepool.errors import GatepoolError, some
 from gatepool.parallel import join_ranks, local_device, on_first_rank, watching
@@ -36,6 +36,7 @@ def evaluate(
 ) -> dict[str, float]:
     """The metrics of a run's best checkpoint, or of several runs' mean, by default on the validation split."""
     evaluation = Evaluation(Trained(run, beam=beam), split, data, subset, batch)
+    on_first_rank(lambda: check_submissions(evaluation.task, kaggle, coco))
     metrics, (rows, scored, _) = evaluation.measure()
     if kaggle or coco:
         answers = zip(

@@ -6,6 +6,7 @@ from gatepool.config import Config
 from gatepool.config.nested import differences
 from gatepool.data.dataset import Split
 from gatepool.engine.parts import head_of
+from gatepool.engine.run import Run
 from gatepool.engine.saved import Saved
 from gatepool.engine.tensors import Tensors
 from gatepool.errors import GatepoolError, some, unknown
@@ -15,17 +16,21 @@ from gatepool.tasks import Task
 log = logging.getLogger(__name__)
 
 
-def inherited_inputs(parent: Schema, samples: Split, config: Config) -> tuple[dict[str, Modality], list[str]]:
+def inherited_inputs(parent: Run, samples: Split, config: Config) -> tuple[dict[str, Modality], list[str]]:
     """The parent's modalities, whose weights all fit, and those of them that this run goes without."""
-    available, modalities = samples.available(), dict(parent.modalities)
+    available, modalities = samples.available(), dict(parent.data_schema.modalities)
     for name in set(config.modalities or ()) - modalities.keys():
         raise GatepoolError(f"{config.init}: {unknown('modality', name, modalities)}")
-    used = [name for name in config.modalities or modalities if name in available]
+    wanted = config.modalities or [name for name in modalities if name not in parent.data_schema.ignored]
+    used = [name for name in wanted if name in available]
     if not used or len(used) < len(config.modalities or ()):
-        raise GatepoolError(
-            f"{config.init} takes {some(config.modalities or modalities)}, but the data has {some(available)}"
-        )
+        raise GatepoolError(f"{config.init} takes {some(wanted)}, but the data has {some(available)}")
+    for name, encoder in config.model.encoders.items():
+        if name in modalities and encoder != parent.config.model.encoders.get(name):
+            raise GatepoolError(f"model.encoders.{name} cannot change in fine-tuning, as {config.init} has its weights")
     for name in used:
+        if modalities[name].kind == "pictures" and modalities[name].pretrained and config.input.pictures.size:
+            modalities[name] = modalities[name].model_copy(update={"size": config.input.pictures.size})
         if modalities[name].extractor and available[name].kind != "features":
             raise GatepoolError(f"{config.init} takes features: run gatepool extract DATA OUT {name}={config.init}")
         extractor = modalities[name].extractor or available[name].extractor

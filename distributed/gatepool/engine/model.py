@@ -17,7 +17,7 @@ from gatepool.data.inputs import Inputs, plan_parts
 from gatepool.engine.runtime import chosen_kernels
 from gatepool.engine.scoring import score_split
 from gatepool.engine.trained import Runs, Trained
-from gatepool.errors import some
+from gatepool.errors import GatepoolError, some
 from gatepool.parallel import alone, local_device
 from gatepool.tasks.base import Scored
 
@@ -29,6 +29,8 @@ def load(
 ) -> "Model":
     """An export or a run, or several to average. It belongs to this process, even under a launcher."""
     with alone():
+        if device is not None and torch.device(device).type == "cuda" and not torch.cuda.is_available():
+            raise GatepoolError("torch finds no GPU")
         own = local_device() if device is None else torch.empty(0, device=device).device
         return Model(Trained(run, beam=beam, temperature=temperature), own)
 
@@ -65,7 +67,7 @@ class Model:
 
     def answers(self, parts: Sequence[tuple[int, Part]], options: PredictConfig) -> Iterator[list[Prediction]]:
         """For each part, which comes with the count of the inputs before it. This process does it all."""
-        for (first, _), opened in zip(parts, opened_parts([part for _, part in parts], self.schema.media), strict=True):
+        for (first, _), opened in zip(parts, opened_parts([part for _, part in parts], self.schema), strict=True):
             with alone(), torch.random.fork_rng([self.device] * (self.device.type == "cuda")):
                 torch.manual_seed(self.config.seed + first)
                 scored = self.score(opened, options.depth)
@@ -98,7 +100,7 @@ class Model:
         return scored
 
     def _unfit(self, split: Split, names: list[str]) -> dict[int, str]:
-        taken = [name for name in self.schema.modalities if name not in self.schema.ignored]
+        taken = self.schema.taken
         stored = (self.schema.name_among(name, split.manifest.modalities) for name in taken)
         lacks = {
             f"has none of what the model takes: {some(taken)}": sum(

@@ -4,42 +4,20 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from gatepool.engine.run import METRICS_FILE, TENSORBOARD, Run
+from gatepool.engine.run import METRICS_FILE, TENSORBOARD, Run, logged
 from gatepool.engine.tracking import Tracker
-from gatepool.files import read_text, write_text
+from gatepool.files import write_text
 from gatepool.progress import progress_bar
-from gatepool.storage import cannot_write, copy_folder, locate, stamp
+from gatepool.storage import cannot_write, copy_folder, locate
 
 log = logging.getLogger(__name__)
-
-
-class Stopwatch:
-    """Throughput, and the share of the time spent waiting for data, since the last lap."""
-
-    def __init__(self) -> None:
-        self.restart()
-
-    def restart(self) -> None:
-        self._start, self._waited = time.perf_counter(), 0.0
-
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self._waited += time.perf_counter() - start
-
-    def lap(self, samples: int) -> dict[str, float]:
-        elapsed, waited = time.perf_counter() - self._start, self._waited
-        self.restart()
-        return {"samples_per_s": samples / elapsed, "data_wait": waited / elapsed}
 
 
 class Monitor:
@@ -53,7 +31,8 @@ class Monitor:
             # An object cannot be appended to, so the logs of such a run grow here and are copied there.
             self._scratch = None if isinstance(self._run, Path) else TemporaryDirectory(prefix="gatepool-")
             self._folder = Path(self._scratch.name if self._scratch else str(self._run))
-            write_text(self._folder / METRICS_FILE, "".join(self._lines_up_to(start)))
+            kept = [record for record in logged(self._run) if record["step"] <= start]  # The rest will run again.
+            write_text(self._folder / METRICS_FILE, "".join(f"{json.dumps(record)}\n" for record in kept))
             self._board = SummaryWriter(str(self._folder / TENSORBOARD), purge_step=start + 1)
 
     def begin_stage(self, title: str, done: int, total: int) -> None:
@@ -106,11 +85,3 @@ class Monitor:
                 self._board.add_scalar(f"{split}/{name}", value, step)
         except OSError as error:
             raise cannot_write(self._folder / METRICS_FILE, error) from error
-
-    def _lines_up_to(self, step: int) -> Iterator[str]:
-        """Steps after the checkpoint are about to run again, and a kill may have cut the last line."""
-        path = self._run / METRICS_FILE
-        for line in read_text(path).splitlines() if stamp(path) else ():
-            with suppress(json.JSONDecodeError):
-                if json.loads(line)["step"] <= step:
-                    yield line + "\n"

@@ -27,8 +27,7 @@ class _Scores(nn.Module):
 
     def __init__(self, task: Classification) -> None:
         super().__init__()
-        self.task, schema = task, task.schema
-        self.taken = {name: each for name, each in schema.modalities.items() if name not in schema.ignored}
+        self.task, self.taken = task, task.schema.taken
         self.names = [each for name in self.taken for each in (name, f"{name}_lengths")]
 
     def forward(self, tensors: list[Tensor]) -> Tensor:

@@ -40,9 +40,9 @@ def head_of(schema: Schema, config: Config) -> set[str]:
 
 
 def stages_by_tensor(schema: Schema, config: Config) -> list[StageConfig]:
-    """With `head` spelt out. In fine-tuning, all else counts as pretrained."""
+    """With `head` spelt out."""
     stages = config.stage_settings()
-    if not config.init and not any(HEAD in [*each.trainable, *each.frozen, *each.rates] for each in stages):
+    if not any(HEAD in [*each.trainable, *each.frozen, *each.rates] for each in stages):
         return stages
     head = sorted(head_of(schema, config))
 
@@ -52,7 +52,5 @@ def stages_by_tensor(schema: Schema, config: Config) -> list[StageConfig]:
     for stage in stages:
         stage.trainable = [name for pattern in stage.trainable for name in spelt(pattern)]
         stage.frozen = [name for pattern in stage.frozen for name in spelt(pattern)]
-        given = {name: share for pattern, share in stage.rates.items() for name in spelt(pattern)}
-        usual = {"*": stage.pretrained_lr} | dict.fromkeys(head, 1.0) if config.init else {}
-        stage.rates = {name: share for name, share in usual.items() if name not in given} | given
+        stage.rates = {name: share for pattern, share in stage.rates.items() for name in spelt(pattern)}
     return stages

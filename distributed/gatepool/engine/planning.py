@@ -76,13 +76,13 @@ def _absolute(data: str) -> str:
     return data if data.startswith(PIPE) else str(locate(data).absolute())
 
 
-def _parent(config: Config) -> Schema | None:
+def _parent(config: Config) -> Run | None:
     """What a fine-tuned model starts from. A run that has begun no longer needs it."""
     if config.init is None:
         return None
     if config.init == _absolute(config.out):
         raise GatepoolError(f"fine-tuning would overwrite {config.out}: choose a new out=")
-    return Saved(config.out if Checkpoints(locate(config.out)).steps() else config.init).run.data_schema
+    return Saved(config.out if Checkpoints(locate(config.out)).steps() else config.init).run
 
 
 def _training(dataset: Dataset, needs: tuple[str, ...], quietly: bool = False) -> Split:
@@ -113,7 +113,7 @@ def _other_streams(data: Dataset, stages: list[StageConfig]) -> dict[str, Split]
 
 
 def _schema(
-    config: Config, parent: Schema | None, inputs: Split, labelled: Split, training: list[Split], captioned: bool
+    config: Config, parent: Run | None, inputs: Split, labelled: Split, training: list[Split], captioned: bool
 ) -> Schema:
     """The modalities are those of `inputs` or of the parent, and the classes those of `labelled`."""
     schema = labelled.schema({})
@@ -127,8 +127,10 @@ def _schema(
     for name in config.model.encoders.keys() - (named := {*schema.modalities, *[CAPTION] * captioned}):
         raise unknown("modality in model.encoders", name, sorted(named))
     if captioned:
-        captions = (parent and parent.captions) or Modality(kind="text")
+        captions = (parent and parent.data_schema.captions) or Modality(kind="text")
         schema.captions = captions if captions.pretrained else _prepared(CAPTION, captions, training, config)
+    if parent and list(parent.data_schema.targets) == list(schema.targets):
+        return schema.model_copy(update={"targets": parent.data_schema.targets})  # The head answers in those units.
     return with_target_moments(schema, labelled, config.input)
 
 

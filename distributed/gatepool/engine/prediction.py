@@ -12,10 +12,10 @@ from gatepool.config.loading import validated
 from gatepool.config.tree import PredictConfig
 from gatepool.data.corruption import refuse_missing, refuse_unreadable
 from gatepool.data.input_parts import Files, Part
-from gatepool.data.inputs import Inputs, as_list
+from gatepool.data.inputs import Inputs, Unreadable, as_list
 from gatepool.engine.model import Model, Prediction
-from gatepool.engine.submissions import write_submissions
-from gatepool.engine.tables import check_table_name, write_table
+from gatepool.engine.submissions import check_submissions, write_submissions
+from gatepool.engine.tables import check_table, write_table
 from gatepool.engine.trained import Runs, Trained
 from gatepool.errors import GatepoolError
 from gatepool.files import digest, read_text, write_text
@@ -31,7 +31,7 @@ from gatepool.parallel import (
     watching,
 )
 from gatepool.progress import progress_bar
-from gatepool.storage import Location, locate, names_in, remove
+from gatepool.storage import locate, names_in, remove
 
 log = logging.getLogger(__name__)
 
@@ -48,19 +48,16 @@ def predict(run: Runs, inputs: Inputs, **options: Any) -> list[Prediction]:
     by_place = {first: answers for own in by_rank for first, answers in own.items()}
     predictions = [each for first in sorted(by_place) for each in by_place[first]]
     on_first_rank(lambda: job.finish(lambda: predictions))
-    return predictions
+    return list(map(job.shown, predictions))
 
 
 def write_predictions(run: Runs, inputs: Inputs, out: str | Path, **options: Any) -> dict[str, Any]:
     """The same as a CSV or Parquet file, for any number of inputs. The same call continues one that was cut short."""
     path = locate(out)
-    check_table_name(path)
+    check_table(path)
     folder = path.with_name(f".{path.name}.parts")
-    for given in as_list(inputs):
-        if isinstance(given, Mapping):
-            raise GatepoolError("samples in memory cannot be told apart on a second try: use predict")
-        if _resolved(locate(given)) == _resolved(path):
-            raise GatepoolError(f"{out} is an input, so it cannot be the output too")
+    if any(isinstance(given, Mapping) for given in as_list(inputs)):
+        raise GatepoolError("samples in memory cannot be told apart on a second try: use predict")
     job = _Job(run, inputs, options)
     origin = digest([job.model.trained.identity, job.options.depth, job.options.draw])
 
@@ -79,7 +76,7 @@ def write_predictions(run: Runs, inputs: Inputs, out: str | Path, **options: Any
 
     def finish() -> dict[str, Any]:
         failed = job.finish(lambda: stored(receipts))
-        write_table(path, lambda: stored(receipts), with_errors=bool(failed))
+        write_table(path, lambda: map(job.shown, stored(receipts)), with_errors=bool(failed))
         stack.close()
         remove(folder)
         return {"out": str(path), "count": sum(len(part) for _, part in job.parts), "failed": failed}
@@ -121,12 +118,16 @@ class _Job:
         write_submissions(predictions, self.options.kaggle, self.options.coco)
         return len(errors)
 
+    def shown(self, prediction: Prediction) -> Prediction:
+        """Kaggle's file may have needed more labels than were asked for."""
+        return (
+            prediction | {"labels": prediction["labels"][: self.options.top]} if "labels" in prediction else prediction
+        )
+
     def _plan(self, inputs: Inputs) -> None:
+        check_submissions(self.model.task, self.options.kaggle, self.options.coco)
         parts = self.model.parts(inputs)
         if not self.options.skip_bad:
-            refuse_missing(item for part in parts if isinstance(part, Files) for _, item in part.items)
+            refuse_missing(items := [item for part in parts if isinstance(part, Files) for _, item in part.items])
+            refuse_unreadable([item.reason for item in items if isinstance(item, Unreadable)])
         self.parts += zip(accumulate(map(len, parts), initial=0), parts, strict=False)
-
-
-def _resolved(path: Location) -> Location:
-    return path.resolve() if isinstance(path, Path) else path

@@ -1,13 +1,15 @@
 """A run folder: what was trained, on what, and with which settings."""
 
+import json
 from importlib import import_module
+from typing import Any
 
 from gatepool import __version__
 from gatepool.config import Config, to_yaml
 from gatepool.config.nested import differences
 from gatepool.config.stored import EXPORT_FILE, RUN_FILE
 from gatepool.errors import GatepoolError, some
-from gatepool.files import Document, write_text
+from gatepool.files import Document, read_text, write_text
 from gatepool.schema import Schema
 from gatepool.storage import Location, names_in, stamp
 
@@ -16,7 +18,7 @@ CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
 _LIBRARIES = ("torch", "triton", "deepspeed", "webdataset", "nvidia.dali", "av")
 # A resumed run may change these, and `train.*` but for its metric and what it trains.
 _FREE = ("kernels", "eval_batch", "max_corrupt", "stall_seconds", "wandb", "input.cache_gb", "stages", "train.")
-_FIXED = ("train.metric", "train.trainable", "train.frozen", "train.task", "train.main")
+FIXED_KEYS = ("train.metric", "train.trainable", "train.frozen", "train.task", "train.main")
 
 
 class OnData(Document):
@@ -61,9 +63,15 @@ class Run(OnData):
             for each in (self.config, config)
         )
         changed = differences(before, after)
-        if fixed := [text for key, text in changed.items() if key in _FIXED or not key.startswith(_FREE)]:
+        if fixed := [text for key, text in changed.items() if key in FIXED_KEYS or not key.startswith(_FREE)]:
             raise GatepoolError(f"{config.out} cannot continue with {some(fixed)}: choose a new out=")
         return list(changed.values())
+
+
+def logged(folder: Location, split: str | None = None) -> list[dict[str, Any]]:
+    """The records of metrics.jsonl, without a last line that is still being written or that a kill has cut."""
+    *lines, _ = (read_text(path) if stamp(path := folder / METRICS_FILE) else "").split("\n")
+    return [record for record in map(json.loads, lines) if split in (None, record["split"])]
 
 
 def library_versions() -> dict[str, str]:

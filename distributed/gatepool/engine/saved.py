@@ -8,8 +8,8 @@ from gatepool.engine.checkpoint import Checkpoints
 from gatepool.engine.progress import Progress
 from gatepool.engine.run import Run
 from gatepool.engine.tensors import Tensors, read_tensors
-from gatepool.errors import GatepoolError
-from gatepool.storage import Location, locate
+from gatepool.errors import DamagedError, GatepoolError
+from gatepool.storage import Location, locate, stamp
 
 WEIGHTS_FILE = "model.safetensors"
 
@@ -31,6 +31,8 @@ class Saved:
             self._refuse_own_code()
             for name, modality in self.run.data_schema.modalities.items():
                 if modality.extractor and (own := self.run.extractor_files.get(name)):
+                    if not stamp(self.folder / own):
+                        raise DamagedError(f"{self.folder / own} is missing")
                     modality.extractor.weights = str(self.folder.absolute() / own)
 
     def best(self) -> tuple[Tensors, Progress]:

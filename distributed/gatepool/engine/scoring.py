@@ -11,7 +11,7 @@ from gatepool.config import Config
 from gatepool.data.corruption import CorruptSamples
 from gatepool.data.index import Integers
 from gatepool.data.loader import Loader
-from gatepool.engine import signals
+from gatepool.engine import stopping
 from gatepool.engine.runtime import repeatable
 from gatepool.engine.tensors import Tensors
 from gatepool.errors import GatepoolError, Stopped
@@ -59,9 +59,9 @@ def score_split(
             faults += found
             if batch is not None:
                 scored.append((rows, {name: part.numpy(force=True) for name, part in task.score(batch, top).items()}))
-            if signals.received():
+            if stopping.received():
                 break
-    by_rank, faults_by_rank, received = zip(*gather_objects((scored, faults, signals.received())), strict=True)
+    by_rank, faults_by_rank, received = zip(*gather_objects((scored, faults, stopping.received())), strict=True)
     if any(received):
         raise Stopped(max(received))
     faults = sorted(fault for each in faults_by_rank for fault in each)

@@ -71,7 +71,7 @@ def search(run: Runs, collection: Paths, queries: Paths, *, top: int = 5) -> lis
 
 def _encoded(model: Model, inputs: Paths) -> Iterator[tuple[Split, list[str], Scored]]:
     """In parts, since all of a collection's regions may not fit in memory. Every rank gets them all."""
-    for opened in opened_parts(model.parts(inputs), model.schema.media):
+    for opened in opened_parts(model.parts(inputs), model.schema):
         with watching(model.config.stall_seconds):
             scored = model.score(opened, 1)
         if opened.errors or not opened.split:

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,26 @@ import pyarrow.parquet as pq
 
 from gatepool.config.nested import flatten
 from gatepool.errors import GatepoolError
-from gatepool.files import inert
-from gatepool.storage import Location, replacing
+from gatepool.files import inert, refuse_overwriting
+from gatepool.storage import Location, local_copy, replacing, stamp
 
 Row = dict[str, Any]
 _ROWS_AT_ONCE = 8192
 
 
-def check_table_name(path: Location) -> None:
+def check_table(path: Location) -> None:
     if path.suffix.lower() not in _WRITERS:
         raise GatepoolError(f"{path}: predictions are written to a .csv or a .parquet file")
+    if path.suffix.lower() == ".csv" or not stamp(path):
+        refuse_overwriting(path, b"input,")
+    elif _first_column(path) != ["input"]:
+        refuse_overwriting(path, b"\0")
+
+
+def _first_column(path: Location) -> list[str]:
+    with local_copy(path) as copy, suppress(pa.ArrowException):
+        return list(pq.read_schema(copy).names[:1])
+    return []
 
 
 def write_table(path: Location, predictions: Callable[[], Iterable[Row]], *, with_errors: bool) -> None:

@@ -1,19 +1,42 @@
 """What the steps since the last log line came to, over all ranks, and whether the run may go on."""
 
 import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from gatepool.config import TrainConfig
 from gatepool.data.corruption import CorruptSamples
-from gatepool.engine.monitor import Stopwatch
 from gatepool.engine.progress import Progress
 from gatepool.engine.update import Update
 from gatepool.errors import GatepoolError
 from gatepool.parallel import gather_objects, sum_over_ranks, world_size
 
 log = logging.getLogger(__name__)
+
+
+class Stopwatch:
+    """Throughput, and the share of the time spent waiting for data, since the last lap."""
+
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self._start, self._waited = time.perf_counter(), 0.0
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._waited += time.perf_counter() - start
+
+    def lap(self, samples: int) -> dict[str, float]:
+        elapsed, waited = time.perf_counter() - self._start, self._waited
+        self.restart()
+        return {"samples_per_s": samples / elapsed, "data_wait": waited / elapsed}
 
 
 class Tally:

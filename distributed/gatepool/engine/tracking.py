@@ -22,7 +22,9 @@ class Tracker:
                 id=digest([str(out), run.data_fingerprint]),
                 resume="allow",
                 name=out.name,
-                config=config.without_places().model_dump(exclude={"data", "out", "tune"}),
+                config=config.without_places().model_dump(
+                    exclude={"data": True, "out": True, "tune": True, "model": {"encoders"}}
+                ),
                 allow_val_change=True,
                 # By default it also uploads the command line, the log and facts about the machine.
                 settings=wandb.Settings(

@@ -34,6 +34,8 @@ class Trained:
 
     def __init__(self, runs: Runs, **decode: float | None) -> None:
         self.saved = [Saved(each) for each in ([runs] if isinstance(runs, str | Location) else runs)]
+        if not self.saved:
+            raise GatepoolError("name a run or an export")
         self.folders, self._runs = [each.folder for each in self.saved], [each.run for each in self.saved]
         self.identity: list[object] = []
         """What the answers depend on, once the weights are loaded."""
@@ -92,7 +94,10 @@ class Trained:
 
 def extractor_of(extractor: Extractor, device: torch.device) -> FrozenEncoder:
     kept = locate(extractor.weights) if extractor.weights else None
-    return FrozenEncoder(extractor, device, read_tensors(kept) if kept and stamp(kept) else None)
+    try:
+        return FrozenEncoder(extractor, device, read_tensors(kept) if kept and stamp(kept) else None)
+    except GatepoolError as error:
+        raise GatepoolError(f"{kept} is {'damaged' if stamp(kept) else 'gone'}: {error}") if kept else error from None
 
 
 def _conflict(first: Run, second: Run) -> str | None:

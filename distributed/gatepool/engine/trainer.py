@@ -23,8 +23,8 @@ from gatepool.engine.progress import Best, Progress
 from gatepool.engine.saver import Saver
 from gatepool.engine.schedule import Schedule, is_finished
 from gatepool.engine.scoring import measure, task_with
-from gatepool.engine.signals import StopPoll
 from gatepool.engine.stepper import Stepper
+from gatepool.engine.stopping import StopPoll
 from gatepool.engine.tally import Tally
 from gatepool.engine.tensors import Tensors
 from gatepool.errors import Stopped

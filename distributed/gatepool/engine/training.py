@@ -16,7 +16,7 @@ from gatepool.engine.run import Run, library_versions
 from gatepool.engine.runtime import chosen_kernels, repeatable
 from gatepool.engine.saver import Saver
 from gatepool.engine.schedule import Schedule, is_finished
-from gatepool.engine.signals import noting_signals
+from gatepool.engine.stopping import noting_signals
 from gatepool.engine.trainer import Resumed, Trainer
 from gatepool.errors import GatepoolError, some
 from gatepool.locks import locked

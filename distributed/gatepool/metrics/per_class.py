@@ -58,12 +58,12 @@ def _label_counts(ranking: Ranking, classes: int) -> NDArray[np.int64]:
 
 
 def _best_cuts(pairs: _Pairs, labels: NDArray[np.int64], otherwise: float) -> NDArray[np.float64]:
-    """For each class that has a hit, halfway between the last score to accept and the first to reject."""
+    """For each class that has a hit, halfway between the last score to accept and the next, or else 0."""
     scores, hits, classes = pairs.at(np.lexsort((-pairs.scores, pairs.classes)))
     starts, found = classes.searchsorted(classes), np.concatenate([[0], hits.cumsum()])
     f1 = 2 * (found[1:] - found[starts]) / (np.arange(1, len(hits) + 1) - starts + labels[classes])
     is_last = np.diff(classes, append=-1) != 0
-    following = np.where(is_last, scores, np.roll(scores, -1))
+    following = np.where(is_last, 0, np.roll(scores, -1))
     (cuts,) = np.nonzero((is_last | (following < scores)) & (f1 > 0))
     cuts = cuts[np.lexsort((-f1[cuts], classes[cuts]))]
     best = cuts[np.unique(classes[cuts], return_index=True)[1]]

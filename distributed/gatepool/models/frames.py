@@ -54,6 +54,11 @@ def attended(frames: Frames) -> Tensor:
     return frames._replace(lengths=frames.lengths.clamp(min=1)).mask[:, None, None]
 
 
+def softmax_over(scores: Tensor, present: Tensor) -> Tensor:
+    """Along axis 1, in float32, with zeros for what is absent."""
+    return scores.float().masked_fill(~present, torch.finfo(torch.float32).min).softmax(1) * present
+
+
 def of_pictures(cells: Tensor, lengths: Tensor) -> Frames:
     """[batch, frames, cells, width] as one sequence a sample."""
     return Frames(cells.flatten(1, 2), lengths * cells.shape[2])

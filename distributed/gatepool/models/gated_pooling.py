@@ -23,6 +23,10 @@ class Branch(nn.Module):
         super().__init__()
         if schema.targets:
             raise GatepoolError("the pooling models only classify: for numeric targets use a set or fusion model")
+        if model.expert_hidden and not model.experts:
+            raise GatepoolError("model.expert_hidden needs experts: set model.experts=2")
+        if model.joined and model.pooling not in ("gru", "lstm"):
+            raise GatepoolError("model.joined is for model.pooling=gru or lstm")
         self.pooling = POOLINGS[model.pooling](widths, model)
         self.pooled_dropout = nn.Dropout(model.pooled_dropout)
         width, classes = model.hidden or self.pooling.width, schema.outputs

@@ -9,8 +9,8 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, HashStore, Store
 from torch.distributed.rendezvous import rendezvous
 
-from gatepool.environment import STORE_VARIABLE, route_to
 from gatepool.errors import GatepoolError
+from gatepool.network import STORE_VARIABLE, route_to
 from gatepool.parallel.world import COLLECTIVE_TIMEOUT, local_rank
 
 _ARRIVAL_TIMEOUT = timedelta(minutes=30)

@@ -2,6 +2,11 @@ import sys
 from dataclasses import dataclass, field
 
 DEFAULT_PORT = 29400
+_CORES_FOR_A_GPU = 8
+
+
+def cores_each(asked: int | None, gpus: bool) -> int:
+    return asked or (_CORES_FOR_A_GPU if gpus else 1)
 
 
 @dataclass(frozen=True)

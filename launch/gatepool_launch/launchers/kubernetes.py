@@ -11,10 +11,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from gatepool import GatepoolError
-from gatepool.environment import STOP_SIGNALS
 from gatepool.files import read_text, write_text
-from gatepool_launch.launchers.job import DEFAULT_PORT, Job
-from gatepool_launch.launchers.slurm import CPUS_FOR_A_GPU
+from gatepool.signals import STOP_SIGNALS
+from gatepool_launch.launchers.job import DEFAULT_PORT, Job, cores_each
 from gatepool_launch.launchers.torchrun import MASTER_LOST, SAVE_SECONDS
 
 DOCKERFILE = Path(__file__).with_name("Dockerfile")
@@ -89,7 +88,7 @@ def write_files(text: str, request: Request) -> dict[str, str]:
 
 def _pod(job: Job, request: Request, out: str | None) -> dict[str, Any]:
     claims = _claims(request.volumes, out)
-    needs: dict[str, Any] = {"cpu": job.procs * (request.cpus or (CPUS_FOR_A_GPU if request.gpus else 1))}
+    needs: dict[str, Any] = {"cpu": job.procs * cores_each(request.cpus, request.gpus)}
     gpus = {"nvidia.com/gpu": job.procs} if request.gpus else {}
     environment = {"OMP_NUM_THREADS": str(needs["cpu"] // job.procs)}
     environment |= {"XDG_CACHE_HOME": str(min(claims) / ".cache")} if claims else {}  # So that tars are indexed once.

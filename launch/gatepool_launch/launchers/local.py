@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gatepool.environment import STORE_VARIABLE
+from gatepool.network import STORE_VARIABLE
 from gatepool_launch.launchers.processes import Process, first_failure, forwarding_signals, start
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from gatepool.environment import STOP_SIGNALS, handling
+from gatepool.signals import STOP_SIGNALS, handling
 
 log = logging.getLogger("gatepool.launch")
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gatepool import GatepoolError
-from gatepool_launch.launchers.job import Job
+from gatepool_launch.launchers.job import Job, cores_each
 
-CPUS_FOR_A_GPU = 8
 _NOTICE_SECONDS = 300
 _RESUMABLE = ("train", "tune", "pack", "extract")
 
@@ -67,7 +66,7 @@ def batch_script(job: Job, request: Request) -> str:
     searches = job.command[0] == "tune"
     resumes = job.command[0] in _RESUMABLE or (job.command[0] == "predict" and job.writes_out)
     tasks = 1 if searches else job.procs
-    cpus = request.cpus or (CPUS_FOR_A_GPU if request.gpus else 1)
+    cpus = cores_each(request.cpus, request.gpus)
     cpus_option = f"--cpus-per-task={cpus * job.procs // tasks}"
     notice = min(_NOTICE_SECONDS, _seconds(request.time) // 4) if request.time else _NOTICE_SECONDS
     named = {"job-name": request.name, "account": request.account, "partition": request.partition, "time": request.time}
@@ -125,6 +124,8 @@ def submit(script: str, name: str) -> dict[str, str]:
 def _container_words(request: Request) -> tuple[list[str], list[str]]:
     """For srun with Pyxis, or before the program with Apptainer. Either sees the current folder."""
     if request.container is None:
+        if request.mounts:
+            raise GatepoolError("--mount is for a --container")
         return [], []
     here = str(Path.cwd())
     mounts = ",".join([f"{here}:{here}", *request.mounts])

@@ -6,7 +6,8 @@ import os
 import tenacity
 
 from gatepool import GatepoolError
-from gatepool.environment import STOP_SIGNALS, Route, route_to
+from gatepool.network import Route, route_to
+from gatepool.signals import STOP_SIGNALS
 from gatepool_launch.launchers.job import DEFAULT_PORT, Job
 from gatepool_launch.launchers.local import thread_limit
 from gatepool_launch.launchers.processes import shell_status

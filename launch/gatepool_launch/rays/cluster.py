@@ -14,7 +14,7 @@ from typing import Any
 import joblib
 
 from gatepool import GatepoolError
-from gatepool.environment import handling
+from gatepool.signals import handling
 
 _CONNECT_SECONDS = 10
 

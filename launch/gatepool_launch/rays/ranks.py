@@ -12,9 +12,10 @@ from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from gatepool import GatepoolError
-from gatepool.environment import STORE_VARIABLE
 from gatepool.errors import some
+from gatepool.network import STORE_VARIABLE
 from gatepool_launch.rays.cluster import enter, node_resources, surroundings
+from gatepool_launch.start_up import collect_rarely
 
 Resources = dict[str, float]
 
@@ -28,6 +29,7 @@ class Rank:
     """The base of an actor that serves as a rank."""
 
     def __init__(self, folder: str, path: list[str]) -> None:
+        collect_rarely()
         enter(folder, path)
         self._scratch = TemporaryDirectory(prefix="gatepool-")
 

@@ -1,6 +1,5 @@
 """A run's curves, and how its best model does on a split."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,8 @@ from gatepool.data.media.encoding import as_jpeg
 from gatepool.engine.checkpoint import Checkpoints
 from gatepool.engine.evaluation import DataGoneError
 from gatepool.engine.review import review
-from gatepool.engine.run import METRICS_FILE
+from gatepool.engine.run import logged
 from gatepool.engine.saved import Export, Saved
-from gatepool.files import read_text
-from gatepool.storage import Location, stamp
 from gatepool_launch.display import answer
 from gatepool_launch.reports.charts import Chart, data_url, drawing
 
@@ -30,7 +27,10 @@ _MOST_VALIDATION_CURVES = 6
 def run_page(folder: str | Path, split: str | None, data: str | Path | None, subset: int | None) -> dict[str, Any]:
     saved = Saved(folder)
     schema, config = saved.run.data_schema, saved.run.config
-    training, validations = _logged(saved.folder)
+    training = logged(saved.folder, "train")
+    validations = [
+        {name: row[name] for name in row if name not in ("split", "time")} for row in logged(saved.folder, "val")
+    ]
     metrics = dict.fromkeys(name for row in validations for name in row if name not in ("step", "count", "corrupt"))
     page = {
         "model": config.model.name,
@@ -54,20 +54,6 @@ def run_page(folder: str | Path, split: str | None, data: str | Path | None, sub
             raise
         log.warning("the page has only curves: %s", error)
         return page | {"unscored": "The data was not found, so classes and mistakes are left out. Name it with --data."}
-
-
-def _logged(folder: Location) -> list[list[dict[str, Any]]]:
-    """The records of training, and those of validation."""
-    *lines, _ = (read_text(path) if stamp(path := folder / METRICS_FILE) else "").split("\n")  # The last may be cut.
-    records = list(map(json.loads, lines))
-    return [
-        [
-            {name: each[name] for name in each if name not in ("split", "time")}
-            for each in records
-            if each["split"] == split
-        ]
-        for split in ("train", "val")
-    ]
 
 
 def _curves(records: list[dict[str, Any]], labels: dict[str, str]) -> list[Chart]:

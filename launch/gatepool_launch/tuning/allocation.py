@@ -13,7 +13,7 @@ from typing import NoReturn
 from torch._C._distributed_c10d import TCPStore
 
 from gatepool import GatepoolError
-from gatepool.environment import route_to
+from gatepool.network import route_to
 from gatepool_launch.launchers.processes import start
 from gatepool_launch.rays.cluster import node_resources, private_settings, ray_cluster, sparing_children
 

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from gatepool.config.space import as_train_key, domains
-from gatepool.engine.run import Run
+from gatepool.engine.run import FIXED_KEYS, Run
 from gatepool.storage import copy_folder, remove
 from gatepool_launch.tuning.ledger import Exchange, Search, Trial
 from gatepool_launch.tuning.sampling import perturbed
@@ -18,7 +18,7 @@ _REPLACED_SHARE = 0.25
 def is_mutable(key: str) -> bool:
     """Whether trained weights and moments can go on under another value. The other keys are only inherited."""
     if (key := as_train_key(key)).startswith("train."):
-        return key not in ("train.trainable", "train.epochs", "train.steps")
+        return key not in (*FIXED_KEYS, "train.epochs", "train.steps")
     return key.endswith("dropout") or key in ("model.norm_momentum", "input.pictures.zoom", "input.pictures.flip")
 
 

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 from gatepool import GatepoolError
 from gatepool.config import Config
-from gatepool.environment import STORE_VARIABLE
 from gatepool.errors import is_lost_peer
+from gatepool.network import STORE_VARIABLE
 from gatepool.storage import StorageError
 from gatepool_launch.rays.ranks import Rank
 

@@ -102,10 +102,11 @@ class Clip:
         if not streams:
             raise ValueError("it has neither picture nor sound")
         times: dict[int, list[int]] = {stream.index: [] for stream in streams}
+        is_avi = container.format.name == "avi"  # It stores no times of showing, and FFmpeg guesses them a frame late.
         for packet in container.demux(streams):
             if packet.size and packet.stream is video:
                 self._packets.add(packet)
-            own, stamp = times[packet.stream_index], packet.dts if packet.pts is None else packet.pts
+            own, stamp = times[packet.stream_index], packet.dts if packet.pts is None or is_avi else packet.pts
             if stamp is None and packet.size and own:  # MPEG's program streams stamp only some packets.
                 stamp = own[-1]
             if stamp is not None and not packet.is_discard:

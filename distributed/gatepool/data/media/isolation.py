@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from gatepool.errors import DamagedError
@@ -15,8 +16,11 @@ T = TypeVar("T")
 
 
 @cache
-def _workers(nvdec: bool) -> Executor:
-    """Processes for the CPU's decoders, whose Python between packets would hold the training thread's GIL."""
+def _workers(nvdec: bool, directory: Path) -> Executor:
+    """Processes for the CPU's decoders, whose Python between packets would hold the training thread's GIL.
+
+    They stay in the directory that they start in, so after a `chdir` they would open other files.
+    """
     workers: Executor = ThreadPoolExecutor(_NVDEC_ENGINES) if nvdec else process_pool(own_cores())
     return workers
 
@@ -24,7 +28,7 @@ def _workers(nvdec: bool) -> Executor:
 def start_decoding(work: Callable[[], T], *, nvdec: bool = False, name: str = "it") -> Callable[[], T]:
     """Call the result to wait for `work`."""
     try:
-        job = _workers(nvdec).submit(work)
+        job = _workers(nvdec, Path.cwd()).submit(work)
     except BrokenExecutor:
         _workers.cache_clear()
         return start_decoding(work, nvdec=nvdec, name=name)

@@ -39,7 +39,7 @@ class FeatureReader(Reader):
         self._copy(files, rows, np.flatnonzero(direct), values)
         picks = None
         if draws is not None and (resample or stored.max() > frames):
-            picks = (draws * stored[:, None]).astype(np.int64) if resample else spread(stored, draws)
+            picks = np.sort(draws * stored[:, None]).astype(np.int64) if resample else spread(stored, draws)
         for sample in np.flatnonzero(~direct & (stored > 0)).tolist():
             with files.decoding(sample):
                 array = self._parse(files, sample, rows[sample])

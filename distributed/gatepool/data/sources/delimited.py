@@ -7,6 +7,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from gatepool.data.media.limits import MOST_TEXT_BYTES
 from gatepool.errors import GatepoolError, some
 from gatepool.files import read_text
 from gatepool.storage import Location, local_copy
@@ -25,6 +26,7 @@ def read_rows(path: Location, starts_table: Callable[[list[str]], bool]) -> Rows
     """
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         return _sheet_rows(path, starts_table)
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_TEXT_BYTES))
     lines = io.StringIO(read_text(path)).readlines()
     try:
         for skipped, line in enumerate(lines[:_MOST_TITLE_ROWS]):
@@ -74,9 +76,21 @@ def _numbered_rows(path: Location, lines: list[str], skipped: int, delimiter: st
     for cells in rows:
         if cells and skipped + rows.line_num > len(lines):
             raise GatepoolError(f"{path}, line {first_line}: a quote is never closed")
+        if len(spanned := lines[first_line - 1 : skipped + rows.line_num]) > 1 and not _is_quoted(spanned, delimiter):
+            raise GatepoolError(
+                f"{path}, line {first_line}: a stray quote would join {len(spanned)} lines into one row"
+            )
         if cells := _trimmed(cells):
             yield first_line, cells
         first_line = skipped + rows.line_num + 1
+
+
+def _is_quoted(lines: list[str], delimiter: str) -> bool:
+    """Whether each closing quote ends its cell."""
+    try:
+        return bool(list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)))
+    except csv.Error:
+        return False
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -10,8 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import quote
 
-from gatepool.data.sources.item import MISSING
-from gatepool.storage import Location, Stamp, is_web, locate, names_in, stamps
+from gatepool.storage import MISSING, Location, Stamp, is_web, locate, names_in, stamps
 
 
 class Found(NamedTuple):
@@ -29,9 +28,10 @@ def find_files(folder: Location, cells: Collection[str]) -> dict[str, Found]:
     foreign = {cell: path.parts for cell, path in paths.items() if path.root}
     # Another machine's paths all lose the same first folders, so that a lost file is not taken for a namesake.
     for lost in range(1, max(map(len, foreign.values()), default=0)):
-        if not found.keys().isdisjoint(foreign):
+        tails = {cell: "/".join(parts[lost:]) for cell, parts in foreign.items()}
+        if not found.keys().isdisjoint(foreign) or len(set(tails.values())) < len(set(foreign.values())):
             break
-        found |= _present(folder, {cell: "/".join(parts[lost:]) for cell, parts in foreign.items()}, respell)
+        found |= _present(folder, tails, respell)
     return {cell: found.get(cell) or Found(_beside(folder, name), MISSING, name) for cell, name in names.items()}
 
 

@@ -16,16 +16,13 @@ from gatepool.data.media.clip import Clip
 from gatepool.data.media.encoding import as_h264, as_jpeg, as_wav
 from gatepool.data.media.formats import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, reading
 from gatepool.data.media.image import read_image, shrunk
-from gatepool.data.media.limits import check_bytes
-from gatepool.data.scan import MOST_TEXT_BYTES
+from gatepool.data.media.limits import check_bytes, check_text
 from gatepool.errors import GatepoolError, some
 from gatepool.schema import CAPTION, TARGETS, MediaSettings
 from gatepool.storage import Location, Stamp, local_copy
 
 SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES | {".npy", ".npz"}
 
-MISSING = Stamp(0, "missing")
-"""Of a file that a table or layout names, and that is not there."""
 _BYTES_A_PIXEL = 0.25  # About what a stored frame takes.
 
 Sample = dict[str, Any]
@@ -100,8 +97,7 @@ def check_modality_name(name: str) -> None:
 
 def text_fields(name: str, texts: list[str]) -> Sample:
     encoded = [text.encode() for text in map(str.strip, texts) if text]
-    if any(len(text) > MOST_TEXT_BYTES for text in encoded):
-        raise ValueError(f"a text may have {MOST_TEXT_BYTES:,} bytes")
+    check_text(max(map(len, encoded), default=0))
     stem = name if name in (CAPTION, "text") else f"{name}.text"
     return {f"{stem}.{number}.txt": text for number, text in enumerate(encoded)}
 

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from gatepool.data.arrays import LABEL_NAMES
-from gatepool.data.classes import clean_label
+from gatepool.data.classes import check_not_flags, clean_label
 from gatepool.data.media.encoding import as_jpeg
 from gatepool.data.media.formats import reading
 from gatepool.data.media.image import opened_image, upright
@@ -103,8 +103,7 @@ def _labels(cells: list[Any]) -> list[str]:
     values = [value for cell in cells for value in np.ravel(list(cell) if isinstance(cell, set) else cell).tolist()]
     if any(isinstance(value, float) and not value.is_integer() for value in values):
         raise ValueError("its label is no whole number: name numbers to predict with targets=")
-    if len(values) > 2 and set(values) <= {0, 1}:
-        raise ValueError("its labels look like a vector of flags; list the numbers of the classes instead")
+    check_not_flags([int(value) if isinstance(value, float | bool) else value for value in values])
     return [clean_label(str(int(value) if isinstance(value, float) else value)) for value in values]
 
 
@@ -118,6 +117,8 @@ def _fields(name: str, value: Any, media: MediaSettings) -> Sample:
         if any(re.fullmatch(r"[^\s:]+\.\w+", text) and Path(text).suffix.lower() in SUFFIXES for text in texts):
             raise ValueError("this looks like a file's name; give a file as a pathlib.Path")
         return text_fields(CAPTION if name.lower() in (CAPTION, f"{CAPTION}s") else name, list(texts))
+    if hasattr(value, "detach"):  # A tensor, which may be on a GPU, have a gradient, or be of a type that numpy lacks.
+        value = (value.float() if "bfloat" in str(value.dtype) else value).detach().cpu()
     if not isinstance(value, Path):
         return {f"{name}.npy": checked_features(np.atleast_1d(np.asarray(value)))}
     fields = file_fields(value, media)

@@ -36,6 +36,8 @@ def read_table(table: Location, split: str | None, named: Columns) -> dict[str, 
     found: dict[Location, tuple[str, FileItem]] = {}
     items = _row_items(table, rows, texts)
     for (line, row), item, own_labels, own_slots in zip(rows.items(), items, labels, slots, strict=True):
+        if not row["path"] and not any(own for name, own in item.texts.items() if name != CAPTION):
+            raise GatepoolError(f"{table}, line {line}: the {'path' if 'path' in header else 'text'} is blank")
         if "split" in header and not (split or row["split"]):
             raise GatepoolError(f"{table}, line {line}: the split is blank")
         row_split, key = split_name(row.get("split") or split or "train"), item.key
@@ -72,10 +74,8 @@ def _row_items(table: Location, rows: dict[int, Row], texts: dict[str, list[str]
         own_texts = {name: [row[column] for column in own if row[column]] for name, own in texts.items()}
         if row["path"]:
             yield FileItem(*files[row["path"]], texts=own_texts)
-        elif any(own for name, own in own_texts.items() if name != CAPTION):
-            yield TextItem(table.with_name(key := f"{table.stem}, line {line}"), Stamp(0, ""), key, texts=own_texts)
         else:
-            raise GatepoolError(f"{table}, line {line}: the path is blank")
+            yield TextItem(table.with_name(key := f"{table.stem}, line {line}"), Stamp(0, ""), key, texts=own_texts)
 
 
 def _text_columns(table: Location, header: list[str], named: Columns) -> dict[str, list[str]]:
@@ -115,8 +115,9 @@ def _read(table: Location, named: Columns) -> tuple[list[str], dict[int, Row]]:
         numbered = _with_path_column(numbered)
     if not numbered:
         # Text may be all that there is, but then no column may name a file: that would be a misspelt `path`.
-        numbered = read_rows(table, lambda cells: (named.text or ["text"])[0].lower() in map(str.lower, cells))
-        if any(Path(cell).suffix.lower() in SUFFIXES for _, cells in numbered[1:2] for cell in cells):
+        texts = [name.lower() for name in named.text or ["text"]]
+        numbered = read_rows(table, lambda cells: texts[0] in map(str.lower, cells))
+        if any(name.lower() not in texts for name in _file_columns(numbered)):
             numbered = []
     if not numbered:
         raise GatepoolError(f"{table}: found no header row with a column named 'path'")
@@ -131,29 +132,32 @@ def _read(table: Location, named: Columns) -> tuple[list[str], dict[int, Row]]:
                 "put quotes around a cell that holds the delimiter"
             )
         rows[line] = dict.fromkeys(["path", *header], "") | dict(zip(header, cells, strict=False))
+        if "\0" in rows[line]["path"]:
+            raise GatepoolError(f"{table}, line {line}: the path holds a NUL character")
     if not rows:
         raise GatepoolError(f"{table}: there are no rows under the header")
     return header, rows
 
 
+def _file_columns(numbered: Rows) -> set[str]:
+    cells = (pair for _, row in numbered[1:] for pair in zip(numbered[0][1], row, strict=False))
+    return {name for name, cell in cells if cell[cell.rfind(".") :].lower() in SUFFIXES}
+
+
 def _with_path_column(numbered: Rows) -> Rows:
     """Of the columns with a name such as `file` or `video`, the only one that holds files becomes `path`."""
     (line, header), *rows = numbered
-    first = rows[0][1] if rows else []
-    names = [
-        name
-        for name, cell in zip(header, first, strict=False)
-        if _PATH_COLUMN.fullmatch(name) and Path(cell).suffix.lower() in SUFFIXES
-    ]
+    names = list(filter(_PATH_COLUMN.fullmatch, _file_columns(numbered)))
     return [(line, ["path" if name in names else name for name in header]), *rows] if len(names) == 1 else []
 
 
 def _refuse_segments(table: Location, rows: dict[int, Row], others: Collection[str]) -> None:
     columns = [name for name in next(iter(rows.values())) if _TIME_COLUMN.fullmatch(name) and name not in others]
+    rows = {line: row for line, row in rows.items() if row["path"]}
     spans: dict[str, list[str]] = {}
     for line, row in rows.items() if columns else ():
         span = [row[column] for column in columns]
         if spans.setdefault(row["path"], span) != span:
             raise GatepoolError(f"{table}, line {line}: a second part of {row['path']}; cut the parts into files first")
-    if columns:
+    if columns and rows:
         log.warning("taking whole files, whatever %s say", some(map(repr, columns)))

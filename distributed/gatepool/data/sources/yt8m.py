@@ -54,7 +54,7 @@ class Record:
 
 def list_records(path: Location, stamp: Stamp) -> list[Record]:
     records, start, end = [], 0, stamp.size
-    with local_copy(path) as copy, copy.open("rb", buffering=0) as file:
+    with reading(path), local_copy(path) as copy, copy.open("rb", buffering=0) as file:
         while start < end:
             file.seek(start)
             header = file.read(_HEADER.size).ljust(_HEADER.size)

@@ -1,10 +1,10 @@
 """Comprehensive semi-supervised multi-modal learning (Yang et al., 2019)."""
 
-import torch
 from torch import nn
 
 from gatepool.batch import Frames
 from gatepool.config import Config
+from gatepool.models.frames import softmax_over
 from gatepool.models.fusion.towers import Towers, for_each_modality
 from gatepool.models.output import Output, output_layer
 from gatepool.schema import Schema
@@ -27,8 +27,7 @@ class ComprehensiveFusion(nn.Module):
 
     def forward(self, inputs: dict[str, Frames]) -> Output:
         vectors, present = self.towers(inputs)
-        scores = self.scorer(vectors)[..., 0].float().masked_fill(~present, torch.finfo(torch.float32).min)
-        weights = scores.softmax(1) * present
+        weights = softmax_over(self.scorer(vectors)[..., 0], present)
         details = {f"importance.{name}": own for name, own in zip(self.towers.inputs.widths, weights.T, strict=True)}
         fused = self.head((weights[..., None] * vectors).sum(1))
         return Output(fused, for_each_modality(self.heads, vectors), present, details)

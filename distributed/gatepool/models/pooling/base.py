@@ -20,7 +20,7 @@ class Pooling(nn.Module):
 
     def __init__(self, widths: dict[str, int], config: ModelConfig) -> None:
         super().__init__()
-        widest_first = sorted(widths, key=lambda name: -widths[name])
+        widest_first = sorted(widths, key=lambda name: (-widths[name], name == "audio"))
         self.parts = {name: self.part(width, widest_first.index(name), config) for name, width in widths.items()}
         for name, part in self.parts.items():
             self.add_module(slot(name), part)

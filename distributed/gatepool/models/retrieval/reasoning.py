@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gatepool.batch import Frames, mean
 from gatepool.config import ModelConfig
-from gatepool.models.frames import unit, with_first, without_first
+from gatepool.models.frames import softmax_over, unit, with_first, without_first
 from gatepool.models.norm import BatchNorm
 from gatepool.models.retrieval.pairs import Attention, Pairs, Scorer
 from gatepool.parallel import sum_over_ranks, world_size
@@ -35,8 +35,8 @@ class GlobalVector(nn.Module):
         each, whole = self.of_each(frames.values), self.of_mean(mean(frames))[:, None]
         if self.norms:
             each, whole = self.norms[0](each, frames.lengths), self.norms[1](whole, frames.lengths.clamp(max=1))
-        scores = self.scorer(self.dropout(each.tanh()) * self.dropout(whole.tanh())).float()
-        weights = scores.masked_fill(~frames.mask[..., None], torch.finfo(torch.float32).min).softmax(1)
+        scores = self.scorer(self.dropout(each.tanh()) * self.dropout(whole.tanh()))
+        weights = softmax_over(scores, frames.mask[..., None])
         return with_first(unit((weights * frames.dense()).sum(1)), frames)
 
 

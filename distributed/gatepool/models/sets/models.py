@@ -8,6 +8,7 @@ from gatepool.models.inputs import Inputs, slot
 from gatepool.models.norm import BatchNorm
 from gatepool.models.output import Output, output_layer
 from gatepool.models.sets.pooling import SetPooling
+from gatepool.models.sets.thinning import Thinning
 from gatepool.models.sets.transformer import Transformer, with_positions
 from gatepool.schema import Schema
 
@@ -31,6 +32,8 @@ class DeepSets(nn.Module):
         super().__init__()
         model, self.inputs = config.model, Inputs(schema, config)
         self.embeddings = nn.ModuleDict({slot(name): _Embedding(d, model) for name, d in self.inputs.widths.items()})
+        self.thinnings = nn.ModuleDict({slot(name): Thinning() for name in self.inputs.widths})
+        self._sums = model.set_pooling == "sum"
         self.pooling = SetPooling(model.set_pooling, model.width)
         self.head = nn.Sequential(
             BatchNorm(model.width, model),
@@ -50,7 +53,13 @@ class DeepSets(nn.Module):
         return Output(self.head(pooled), details=details)
 
     def arrange(self, modality: str, elements: Frames) -> Frames:
-        return elements
+        if not self._sums:
+            return elements
+        return elements._replace(values=elements.values * self.kept(modality, elements)[:, None, None])
+
+    def kept(self, modality: str, elements: Frames) -> Tensor:
+        shares: Tensor = self.thinnings[slot(modality)](elements)
+        return shares
 
     def mix(self, elements: Tensor, present: Tensor) -> Tensor:
         return elements
@@ -78,7 +87,9 @@ class HierarchicalTransformer(_Attending):
         self.within = nn.ModuleDict({slot(name): Transformer(config.model) for name in schema.modalities})
 
     def arrange(self, modality: str, elements: Frames) -> Frames:
-        mixed = self.within[slot(modality)](with_positions(elements.values), elements.mask)
+        mixed = self.within[slot(modality)](
+            with_positions(elements.values, self.kept(modality, elements)), elements.mask
+        )
         token = mean(Frames(mixed, elements.lengths)) + self.code(modality)
         return Frames(token[:, None], elements.lengths.clamp(max=1))
 
@@ -87,5 +98,7 @@ class FlatTransformer(_Attending):
     """One transformer over every element and a summary of each modality, with codes for modality and position."""
 
     def arrange(self, modality: str, elements: Frames) -> Frames:
-        tokens = torch.cat([greatest(elements)[:, None], with_positions(elements.values)], 1)
+        tokens = torch.cat(
+            [greatest(elements)[:, None], with_positions(elements.values, self.kept(modality, elements))], 1
+        )
         return Frames(tokens + self.code(modality), elements.lengths + (elements.lengths > 0))

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gatepool.models.frames import softmax_over
+
 
 class SetPooling(nn.Module):
     """An empty set gives zeros, and no modality has a share in it."""
@@ -31,8 +33,7 @@ class SetPooling(nn.Module):
         if self._kind == "mean":
             weights = F.normalize(weights, p=1, dim=1)
         elif self._kind == "attention":
-            scores = self.scorer(elements).float().masked_fill(absent, torch.finfo(torch.float32).min)
-            weights = scores.softmax(1) * weights
+            weights = softmax_over(self.scorer(elements), ~absent)
         terms = torch.stack([part.sum(1) for part in (weights * elements).split(counts, 1)], 1)
         return terms.sum(1), _shares(terms.detach().abs())
 

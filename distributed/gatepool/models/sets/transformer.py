@@ -25,9 +25,9 @@ class Transformer(nn.Module):
         return mixed
 
 
-def with_positions(elements: Tensor) -> Tensor:
-    """Sinusoids, so that no length is too long."""
+def with_positions(elements: Tensor, steps: Tensor) -> Tensor:
+    """Sinusoids, with each sample's elements `steps` apart."""
     _, length, width = elements.shape
     rates = 10_000 ** -(torch.arange(0, width, 2, device=elements.device) / width)
-    angles = torch.arange(length, device=elements.device)[:, None] * rates
-    return elements + torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
+    angles = torch.arange(length, device=elements.device)[:, None] * rates * steps[:, None, None]
+    return elements + torch.stack([angles.sin(), angles.cos()], -1).flatten(2)[..., :width]

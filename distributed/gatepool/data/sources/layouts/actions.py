@@ -14,7 +14,7 @@ from gatepool.storage import Location, names_in
 log = logging.getLogger(__name__)
 
 LIST_FOLDERS = ("ucfTrainTestlist", "testTrainMulti_7030_splits")
-_LIST = re.compile(r"(?:(?P<split>train|test)list0|(?P<label>.+)_test_split)(?P<fold>\d)\.txt", re.IGNORECASE)
+_LIST = re.compile(r"(?:(?P<split>train|test)list0|(?P<label>[^.].*)_test_split)(?P<fold>\d)\.txt", re.IGNORECASE)
 _HMDB_SPLITS = {"1": "train", "2": "test", "0": None}
 
 
@@ -27,15 +27,16 @@ def read_action_lists(path: Location, media: Media) -> list[Entry]:
     lists = {match.string: match for match in map(_LIST.fullmatch, names_in(path.parent)) if match}
     fold = lists[path.name]["fold"]
     log.info("reading the lists of fold %s", fold)
-    entries: list[Entry] = []
+    entries: dict[tuple[str, PurePosixPath], Entry] = {}
     for file, kind in lists.items():
         for split, name in _listed(path.parent / file, kind) if kind["fold"] == fold else ():
             item, label = media.item(str(name)), name.parent.name
             # Clips that were cut from one recording are held out together.
             recording = re.sub(rf"_c\d+$|_{re.escape(label)}_[a-z]_[cn]m_.*", "", name.stem)
             item.labels, item.group = [label], recording
-            entries.append((split, item))
-    return entries
+            item.repeats = int((split, name) in entries)
+            entries[split, name] = split, item
+    return list(entries.values())
 
 
 def _listed(path: Location, kind: re.Match[str]) -> Iterator[tuple[str, PurePosixPath]]:

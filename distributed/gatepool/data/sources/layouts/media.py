@@ -3,10 +3,10 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from gatepool.data.sources.item import MISSING, SUFFIXES, FileItem
+from gatepool.data.sources.item import SUFFIXES, FileItem
 from gatepool.data.sources.layouts.regions import Regions, is_bottom_up, list_regions
 from gatepool.errors import GatepoolError, some
-from gatepool.storage import Location, stamp, walk
+from gatepool.storage import MISSING, Location, stamp, walk
 
 
 class Media:

@@ -1,11 +1,7 @@
-"""What launchers and ranks both need to know, without torch."""
+"""How ranks find each other. Launchers need this too, without torch."""
 
-import signal
 import socket
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
@@ -13,20 +9,6 @@ from gatepool.errors import GatepoolError
 
 STORE_VARIABLE = "GATEPOOL_STORE"
 """A file at which the ranks of one machine meet, in place of a TCP store."""
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
-"""Each makes training save and exit with 128 plus its number."""
-
-
-@contextmanager
-def handling(numbers: Sequence[int], handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
-    """This does nothing outside the main thread, which alone can take signals."""
-    is_main = threading.current_thread() is threading.main_thread()
-    earlier = {number: signal.signal(number, handler) for number in numbers if is_main}
-    try:
-        yield
-    finally:
-        for number, before in earlier.items():
-            signal.signal(number, before or signal.SIG_DFL)
 
 
 class Route(NamedTuple):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import torch
 
-from gatepool.environment import STOP_SIGNALS, handling
 from gatepool.parallel import max_over_ranks, world_size
+from gatepool.signals import STOP_SIGNALS, handling
 
 _POLL_SECONDS = 0.5
 
