@@ -15,15 +15,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/gatepool demo
 
-# The tests with many processes run one at a time, and often wait. The others take up what that leaves idle.
-CROWDED := tests/cluster tests/tuning
+# The tests with many processes run one at a time, and often wait. The kernels' tests take up what that leaves idle.
+CROWDED := tests/cluster tests/tuning tests/engine/test_update.py
 
 # Those processes would each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
 test: $(INSTALLED)
-	nice -n 19 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --durations 10 $(addprefix --ignore=,$(CROWDED)) & \
-	$(BIN)/pytest --quiet --durations 10 $(CROWDED); status=$$?; wait $$! && exit $$status
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 $(addprefix --ignore=,$(CROWDED) tests/kernels)
+	nice -n 19 $(BIN)/pytest --quiet --timeout 1200 tests/kernels & \
+	$(BIN)/pytest --durations 10 $(CROWDED); status=$$?; wait $$! && exit $$status
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

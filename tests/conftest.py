@@ -15,9 +15,6 @@ if not torch.cuda.is_available():
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
-# With more ranks than cores, gloo's threads would preempt the holder of the lock that they then spin on.
-os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
 _S3_SOCKET = socket.create_server(("127.0.0.1", 0))
 # Before any worker starts, so that no S3 client asks a metadata server for keys, or uses the developer's own.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}

@@ -11,7 +11,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
 
 @contextmanager
-def handling(numbers: Sequence[int], handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
+def handling(numbers: Sequence[int], handler: Callable[[int, Any], object] | int) -> Iterator[None]:
     """This does nothing outside the main thread, which alone can take signals."""
     is_main = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.signal(number, handler) for number in numbers if is_main}

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import signal
 from functools import partial
 
 import pytest
@@ -101,12 +102,13 @@ def test_a_page_works_as_it_is_written(page, files, tmp_path, monkeypatch):
     )
     for line in PRELUDES.get(page.stem, ()):
         run(line.split())
-    names = {}
+    names, on_sigterm = {}, signal.getsignal(signal.SIGTERM)
     for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S):
         if language == "python":
             exec(block, names)
         for line in re.findall(r"^gatepool (.*)", block.replace("\\\n", ""), re.M):
             run(shlex.split(line, comments=True))
+    assert signal.getsignal(signal.SIGTERM) == on_sigterm
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import suppress
 from datetime import timedelta
 
 import torch
@@ -44,4 +45,8 @@ def join_ranks(*, even_alone: bool = False) -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", route_to(store.get("first host").decode()).interface)
     os.environ.setdefault("LOCAL_RANK", "0")
     backend = "nccl" if local_device().type == "cuda" else "gloo"
+    if backend == "gloo" and size > 1:
+        # Gloo's threads would preempt the holder of the lock that they then spin on, making a small sum 10x slower.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     dist.init_process_group(backend, store=store, rank=number, world_size=size, timeout=COLLECTIVE_TIMEOUT)

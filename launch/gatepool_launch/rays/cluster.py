@@ -42,15 +42,16 @@ def ray_cluster(address: str | None, own_address: str | None = None, *, worker_l
         ray._private.node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
         options |= {"num_cpus": joblib.cpu_count(), "include_dashboard": False, "object_store_memory": 2**28}
         options |= {"_node_ip_address": own_address} if own_address else {}
-    try:
-        with sparing_children():
-            ray.init(address or "local", **options)
-    except ConnectionError as error:
-        raise GatepoolError(f"cannot join the Ray cluster at {address}: {error}") from error
-    try:
-        yield ray.get_runtime_context().gcs_address
-    finally:
-        ray.shutdown()
+    with handling([signal.SIGTERM], signal.getsignal(signal.SIGTERM) or signal.SIG_DFL):  # Ray would leave its own.
+        try:
+            with sparing_children():
+                ray.init(address or "local", **options)
+        except ConnectionError as error:
+            raise GatepoolError(f"cannot join the Ray cluster at {address}: {error}") from error
+        try:
+            yield ray.get_runtime_context().gcs_address
+        finally:
+            ray.shutdown()
 
 
 @contextmanager
