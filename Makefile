@@ -15,15 +15,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/gatepool demo
 
-# The tests with many processes run one at a time, and often wait. The kernels' tests take up what that leaves idle.
+# The tests with many processes run one at a time, and often wait. Tests that only compute take up what that leaves idle.
 CROWDED := tests/cluster tests/tuning tests/engine/test_update.py
+FILLING := tests/kernels tests/engine/test_scale.py
 
 # Those processes would each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 $(addprefix --ignore=,$(CROWDED) tests/kernels)
-	nice -n 19 $(BIN)/pytest --quiet --timeout 1200 tests/kernels & \
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 $(addprefix --ignore=,$(CROWDED) $(FILLING))
+	nice -n 19 $(BIN)/pytest --quiet --timeout 1200 $(FILLING) & \
 	$(BIN)/pytest --durations 10 $(CROWDED); status=$$?; wait $$! && exit $$status
 
 lint: $(INSTALLED)
