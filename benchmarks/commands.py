@@ -123,7 +123,7 @@ def ffmpeg_words(video: Path, out: Path) -> list[str]:
     scale = "scale='if(gt(iw,ih),-1,min(iw,256))':'if(gt(iw,ih),min(ih,256),-1)'"
     words = ["ffmpeg", "-nostdin", "-v", "error", "-threads", "1", "-i", str(video), "-filter_threads", "1"]
     words += ["-vf", f"fps=4,{scale}", "-threads", "1", "-q:v", "3", f"{out}-%06d.jpg"]
-    with av.open(str(video)) as container:
+    with av.open(video) as container:
         return words + ["-ac", "1", "-ar", "16000", f"{out}.wav"] * bool(container.streams.audio)
 
 

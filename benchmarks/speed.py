@@ -180,7 +180,7 @@ def synthetic_clip(path: Path) -> Path:
     """Ten seconds of a drifting texture, 340 by 256, with x264's default settings."""
     noise = np.random.default_rng(0).integers(256, size=(90, 160, 3), dtype=np.uint8)
     texture = np.asarray(Image.fromarray(noise).resize((960, 560), Image.Resampling.BICUBIC))
-    with av.open(str(path), "w") as container:
+    with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 30, width=340, height=256)
         for number in range(300):
             view = np.ascontiguousarray(texture[number : number + 256, 2 * number : 2 * number + 340])

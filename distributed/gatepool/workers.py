@@ -73,7 +73,10 @@ def _in_processes(
     while left:
         pool, fork = process_pool(count, fork=fork), False  # After a crash, there are threads.
         try:
-            for result in pool.map(work, list(left)):
+            # `map` cancels its futures after an error, and loky then fails to kill the workers.
+            futures = deque(pool.submit(work, job) for job in left)
+            while futures:
+                result = futures.popleft().result()
                 left.popleft()
                 yield result
         except BrokenProcessPool as error:

@@ -68,7 +68,7 @@ def _render(path: Path, colour: str, pitch: str, random: np.random.Generator) ->
     grid = np.moveaxis(np.indices((_SIDE, _SIDE)), 0, -1)
     start, end = random.uniform(14, _SIDE - 14, (2, 2))
     radius, background = random.uniform(7, 13), random.uniform(20, 110, 3)
-    with av.open(str(path), "w") as container:
+    with av.open(path, "w") as container:
         video = container.add_stream("libx264", _FPS, {"preset": "veryfast"}, width=_SIDE, height=_SIDE)
         audio = container.add_stream("aac", _RATE, layout="mono")
         assert isinstance(video, av.VideoStream)

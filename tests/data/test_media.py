@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from av.codec.hwaccel import HWAccel
@@ -66,6 +68,14 @@ def test_a_download_that_was_cut_short_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:1500])
     with pytest.raises(ValueError, match="cut short"):
         Clip(path, MediaSettings())
+
+
+def test_a_name_is_no_pattern_or_protocol_and_a_tag_need_not_be_utf8(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    video = write_video(tmp_path / "plain.mp4").read_bytes()
+    assert b"VideoHandler" in video
+    (odd := Path("pipe:100%d.mp4")).write_bytes(video.replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert frame_numbers(Clip(odd, MediaSettings(fps=10)).frames([0, 7])) == [0, 7]
 
 
 def test_pictures_are_upright_and_never_enlarged(tmp_path):

@@ -90,15 +90,14 @@ class Clip:
         """FFmpeg decodes the first frames to learn their order, unless it is told to skip them."""
         if not isinstance(self._source, Path):
             self._source.seek(0)
-        source = str(self._source.absolute()) if isinstance(self._source, Path) else self._source
         # A playlist under a video's name must not reach the network.
         options = {"protocol_whitelist": "file"} | ({} if for_pictures else {"skip_frame": "all"})
-        return av.open(source, "r", options=options, metadata_errors="ignore")
+        return av.open(self._source, "r", options=options)
 
     def _read_timestamps(self, container: InputContainer) -> dict[str, tuple[float, float]]:
         """Fill the packet table, and return when the picture and the sound start and end."""
         video = _video_stream(container)
-        streams = [stream for stream in (video, *container.streams.audio[:1]) if stream]
+        streams = tuple(stream for stream in (video, *container.streams.audio[:1]) if stream)
         if not streams:
             raise ValueError("it has neither picture nor sound")
         times: dict[int, list[int]] = {stream.index: [] for stream in streams}
@@ -147,7 +146,7 @@ class Clip:
 
 
 def _shown_size(stream: av.VideoStream) -> tuple[float, float]:
-    return stream.width * max(1, float(stream.sample_aspect_ratio or 1)), stream.height
+    return stream.codec_context.width * max(1, float(stream.sample_aspect_ratio or 1)), stream.codec_context.height
 
 
 def _turns(frame: av.VideoFrame) -> int:

@@ -40,7 +40,9 @@ def as_h264(pictures: Iterable[Picture], fps: float) -> bytes:
         assert isinstance(stream, av.VideoStream)
         for number, picture in enumerate(pictures):
             if not number:  # 4:2:0 colour needs even sides.
-                stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
+                stream.codec_context.height, stream.codec_context.width = (
+                    side + side % 2 for side in picture.shape[:2]
+                )
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
         container.mux(stream.encode())
     return buffer.getvalue()
