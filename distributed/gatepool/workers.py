@@ -8,6 +8,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from queue import Empty
 from typing import Any, TypeVar
 
 import joblib
@@ -73,7 +75,6 @@ def _in_processes(
     while left:
         pool, fork = process_pool(count, fork=fork), False  # After a crash, there are threads.
         try:
-            # `map` cancels its futures after an error, and loky then fails to kill the workers.
             futures = deque(pool.submit(work, job) for job in left)
             while futures:
                 result = futures.popleft().result()
@@ -84,4 +85,12 @@ def _in_processes(
                 raise GatepoolError("a worker crashed, or ran out of memory") from error
             yield after_crash(left.popleft())
         finally:
-            pool.shutdown(kill_workers=True)
+            _kill(pool)
+
+
+def _kill(pool: Any) -> None:
+    """Loky's own thread crashes here on a job that still waits its turn, or that was cancelled, as `map` would do."""
+    with suppress(Empty):
+        while True:
+            pool._work_ids.get_nowait()
+    pool.shutdown(kill_workers=True)

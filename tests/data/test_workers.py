@@ -6,6 +6,7 @@ import pytest
 from gatepool.workers import in_parallel
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_an_error_ends_the_workers_though_jobs_are_waiting():
     before = set(psutil.Process().children())
     with pytest.raises(ValueError, match="negative"):
