@@ -13,6 +13,7 @@ import av
 import numpy as np
 
 from gatepool import GatepoolError
+from gatepool.data.media.encoding import H264_OPTIONS
 
 log = logging.getLogger("gatepool.demo")
 
@@ -69,7 +70,7 @@ def _render(path: Path, colour: str, pitch: str, random: np.random.Generator) ->
     start, end = random.uniform(14, _SIDE - 14, (2, 2))
     radius, background = random.uniform(7, 13), random.uniform(20, 110, 3)
     with av.open(path, "w") as container:
-        video = container.add_stream("libx264", _FPS, {"preset": "veryfast"}, width=_SIDE, height=_SIDE)
+        video = container.add_stream("libx264", _FPS, dict(H264_OPTIONS), width=_SIDE, height=_SIDE)
         audio = container.add_stream("aac", _RATE, layout="mono")
         assert isinstance(video, av.VideoStream)
         for centre in np.linspace(start, end, frames):

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +79,19 @@ def test_a_name_is_no_pattern_or_protocol_and_a_tag_need_not_be_utf8(tmp_path, m
     assert b"VideoHandler" in video
     (odd := Path("pipe:100%d.mp4")).write_bytes(video.replace(b"VideoHandler", b"Vid\xe9oHandler"))
     assert frame_numbers(Clip(odd, MediaSettings(fps=10)).frames([0, 7])) == [0, 7]
+
+
+def test_h264_does_not_depend_on_what_the_heap_held():
+    script = """
+import sys, numpy
+from gatepool.data.media.encoding import as_h264
+sys.stdout.buffer.write(as_h264(numpy.random.default_rng(0).integers(100, 140, (24, 64, 64, 3), "u1"), 4))
+"""
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"MALLOC_PERTURB_": fill})
+        for fill in ("1", "200")
+    )
+    assert first == second
 
 
 def test_pictures_are_upright_and_never_enlarged(tmp_path):

@@ -15,7 +15,9 @@ from gatepool.schema import SAMPLE_RATE
 
 JPEG_QUALITY = 90
 # Frequent key frames and B-frames that nothing refers to, so that any one frame is a few decodes away.
-_H264_OPTIONS = {"crf": "23", "preset": "veryfast", "g": "8", "threads": "1", "x264-params": "b-pyramid=none"}
+# Without `cpu-independent`, the bytes depend on what the heap held before.
+_X264 = "b-pyramid=none:cpu-independent=1"
+H264_OPTIONS = {"crf": "23", "preset": "veryfast", "g": "8", "threads": "1", "x264-params": _X264}
 
 
 def as_jpeg(image: Image.Image) -> bytes:
@@ -36,7 +38,7 @@ def as_wav(samples: NDArray[np.int16]) -> bytes:
 def as_h264(pictures: Iterable[Picture], fps: float) -> bytes:
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), dict(_H264_OPTIONS))
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), dict(H264_OPTIONS))
         assert isinstance(stream, av.VideoStream)
         for number, picture in enumerate(pictures):
             if not number:  # 4:2:0 colour needs even sides.
