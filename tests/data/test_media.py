@@ -85,7 +85,8 @@ def test_h264_does_not_depend_on_what_the_heap_held():
     script = """
 import sys, numpy
 from gatepool.data.media.encoding import as_h264
-sys.stdout.buffer.write(as_h264(numpy.random.default_rng(0).integers(100, 140, (24, 64, 64, 3), "u1"), 4))
+for clip in numpy.random.default_rng(0).integers(100, 140, (10, 12, 128, 170, 3), "u1"):
+    sys.stdout.buffer.write(as_h264(clip, 4))
 """
     first, second = (
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"MALLOC_PERTURB_": fill})
