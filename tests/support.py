@@ -90,13 +90,13 @@ def image_bytes(colour, size=(40, 30), kind="JPEG"):
     return buffer.getvalue()
 
 
-def write_video(path, frames=30, rate=10, codec="libx264", options=None, click=None, start=0, size=(64, 48)):
+def write_video(path, frames=30, rate=10, codec="libx264", options=None, click=None, start=0, size=(64, 48), lost=()):
     """Frame n is a grey of level 4n. With `click`, a sound that is silent but for a burst at that second."""
     with av.open(str(path), "w") as container:
         video = container.add_stream(codec, rate, options, width=size[0], height=size[1])
         video.codec_context.pix_fmt = "yuv420p"
         audio = container.add_stream("pcm_s16le", 22_050, layout="mono") if click is not None else None
-        for number in range(frames):
+        for number in sorted(set(range(frames)) - set(lost)):
             frame = av.VideoFrame.from_ndarray(np.full((size[1], size[0], 3), 4 * number % 256, np.uint8))
             frame.pts, frame.time_base = number + start * rate, Fraction(1, rate)
             container.mux(video.encode(frame))

@@ -51,6 +51,12 @@ def test_one_decoder_serves_clip_after_clip(name, hardware, tmp_path):
         assert frame_numbers(Clip(path, MediaSettings(fps=10)).frames(numbers, decoders)) == numbers
 
 
+@pytest.mark.parametrize("name", ["dropped.avi", "dropped.mp4"])
+def test_dropped_frames_do_not_shift_the_others(name, tmp_path):
+    path = write_video(tmp_path / name, 30, 10, "mpeg4", {"qmin": "1", "qmax": "1"}, lost=range(15, 26))
+    assert frame_numbers(Clip(path, MediaSettings(fps=2)).frames(range(6))) == [2, 7, 12, 14, 14, 27]
+
+
 def test_packets_without_a_stamp_count_towards_the_length(tmp_path):
     assert Clip(write_video(tmp_path / "v.mpg", 60, 10, "libx264", GROUPS), MediaSettings(fps=2)).frame_count == 12
 

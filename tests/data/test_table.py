@@ -125,7 +125,7 @@ def test_a_blank_label_is_no_label_and_a_space_is_no_list(read):
         ("path,label\nv/a.mp4,x,y\n", "line 2: 3 cells"),
         ('path,label\nv/a.mp4,"x\nv/b.mp4,y\n', "line 2.*quote"),
         ('text\tlabel\n"Great\ta\nbad\tb\nhe said "no\tb\n', "line 2: a stray quote would join 3 lines"),
-        ("where,text,label\n,hi,a\nv/a.mp4,yo,b\n", "no header row"),
+        ("where,text,label\n,hi,a\nv/a.mp4,yo,b\n", "no column named 'path', though 'where' holds files"),
         ("path,label\nv/a\0.mp4,x\n", "line 2: the path holds a NUL"),
         ("path,label\nv/a.mp4,x;y\n", "add --separator ';'"),
         ("path,label\nv/a.mp4,1 2\n", "add --separator ' '"),
@@ -186,3 +186,11 @@ def test_another_datasets_classes_are_matched_by_name():
     ids = translation(Classes(names=["cow", "ant", "bee"]), Classes(names=["ant", "cow"]))
     assert ids[:2].tolist() == [1, 0]
     assert ids[2] >= 2
+
+
+def test_one_cell_that_ends_as_a_file_does_is_text(tmp_path):
+    (table := tmp_path / "mail.csv").write_text("text,subject,label\nhi,Fwd: scan.png,a\nho,lunch,b\nha,bill,a\n")
+    assert len(read_table(table, None, Columns())["train"]) == 3
+    table.write_text("text,where,label\nhi,scan.png,a\nho,,b\n")
+    with pytest.raises(GatepoolError, match="'where' holds files"):
+        read_table(table, None, Columns())

@@ -144,6 +144,14 @@ def test_an_array_of_another_shape_or_type_costs_only_its_row(run, files):
         gatepool.predict(run, {"rgb": np.ones((2, 9)), "Audio": np.ones((2, 5), "u1")})
 
 
+def test_a_table_that_starts_as_an_output_does_is_kept(run, files, tmp_path):
+    text = f"input,path,label\n1,{next(files.glob('*.npz'))},green\n"
+    (table := tmp_path / "own.csv").write_text(text)
+    with pytest.raises(GatepoolError, match=r"has 'path'.*would be lost"):
+        gatepool.write_predictions(run, table, table)
+    assert table.read_text() == text
+
+
 def test_only_an_earlier_output_is_replaced(run, files, tmp_path):
     pq.write_table(pa.table({"label": [1]}), tmp_path / "own.parquet")
     (tmp_path / "own.csv").write_text("path,label")

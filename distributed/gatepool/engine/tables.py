@@ -1,6 +1,7 @@
 """Predictions as a CSV or Parquet file with a row for each input, written without holding them all."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gatepool.config.nested import flatten
-from gatepool.errors import GatepoolError
+from gatepool.errors import GatepoolError, some
 from gatepool.files import inert, refuse_overwriting
 from gatepool.storage import Location, local_copy, replacing, stamp
 
@@ -24,18 +25,35 @@ def check_table(path: Location) -> None:
         raise GatepoolError(f"{path}: predictions are written to a .csv or a .parquet file")
     if path.suffix.lower() == ".csv" or not stamp(path):
         refuse_overwriting(path, b"input,")
-    elif _first_column(path) != ["input"]:
+    elif _columns(path)[:1] != ["input"]:
         refuse_overwriting(path, b"\0")
 
 
-def _first_column(path: Location) -> list[str]:
+def _columns(path: Location) -> list[str]:
+    if not stamp(path):
+        return []
     with local_copy(path) as copy, suppress(pa.ArrowException):
-        return list(pq.read_schema(copy).names[:1])
+        if path.suffix.lower() == ".parquet":
+            return list(pq.read_schema(copy).names)
+        with copy.open(encoding="utf-8", errors="replace", newline="") as file:
+            return next(csv.reader(file), [])
     return []
+
+
+def _refuse_losing_columns(path: Location, example: Row) -> None:
+    """A table of the user's may start as an output does, or be one that they added to."""
+
+    def unnumbered(column: str) -> str:
+        return re.sub(r"_\d+$", "", column)
+
+    ours = {"chosen", "error", *map(unnumbered, example)}
+    if others := [column for column in _columns(path) if unnumbered(column) not in ours]:
+        raise GatepoolError(f"{path} has {some(map(repr, others))}, which would be lost: move it, and run this again")
 
 
 def write_table(path: Location, predictions: Callable[[], Iterable[Row]], *, with_errors: bool) -> None:
     example = next((_row(each) for each in predictions() if "error" not in each), {"input": ""})
+    _refuse_losing_columns(path, example)
     with replacing(path) as temporary:
         _WRITERS[path.suffix.lower()](
             temporary, example | ({"error": ""} if with_errors else {}), map(_row, predictions())
@@ -65,8 +83,8 @@ def _write_parquet(path: Path, example: Row, rows: Iterator[Row]) -> None:
     # An empty list would not say what it holds.
     schema = pa.Table.from_pylist([example | ({"chosen": [""]} if "chosen" in example else {})]).schema
     with pq.ParquetWriter(path, schema) as table:
-        while some := list(islice(rows, _ROWS_AT_ONCE)):
-            table.write_table(pa.Table.from_pylist(some, schema))
+        while group := list(islice(rows, _ROWS_AT_ONCE)):
+            table.write_table(pa.Table.from_pylist(group, schema))
 
 
 _WRITERS = {".csv": _write_csv, ".parquet": _write_parquet}

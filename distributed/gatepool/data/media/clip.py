@@ -127,15 +127,14 @@ class Clip:
         decoder = decoders.for_stream(stream) if decoders else stream.codec_context
         packets = (packet for packet in container.demux(stream) if packet.size)
         shares = (np.asarray(numbers) + 0.5) / self.frame_count
-        if not self._packets.identifies_frames or container.format.name == "avi":
-            # No timestamps to go by: the frames are evenly spaced, in the order that they are decoded.
-            frames = (frame for packet in chain(packets, [None]) for frame in decoder.decode(packet))
-            return (shares * len(self._packets.stamps)).astype(int).tolist(), enumerate(frames)
-        shown, ticks = (
-            np.sort(self._packets.shown),
-            (self._start + shares * self._seconds) / float(stream.time_base or 1),
-        )
-        wanted = shown[np.maximum(0, shown.searchsorted(ticks, side="right") - 1)].tolist()
+        ticks = (self._start + shares * self._seconds) / float(stream.time_base or 1)
+        counted = enumerate(frame for packet in chain(packets, [None]) for frame in decoder.decode(packet))
+        if container.format.name == "avi":  # The nth frame to come out fills the nth packet's slot.
+            return _last_before(self._packets.due, ticks), counted
+        if not self._packets.identifies_frames:  # No timestamps to go by, so the frames are evenly spaced.
+            return (shares * len(self._packets.stamps)).astype(int).tolist(), counted
+        shown = sorted(self._packets.shown)
+        wanted = [shown[place] for place in _last_before(shown, ticks)]
         return wanted, self._packets.decode(packets, decoder, set(wanted))
 
     def _first_frame_turns(self) -> int:
@@ -143,6 +142,11 @@ class Clip:
             stream = _video_stream(container)
             assert stream is not None
             return next(map(_turns, container.decode(stream)), 0)
+
+
+def _last_before(stamps: list[int], ticks: NDArray[np.floating]) -> list[int]:
+    places: list[int] = np.maximum(0, np.searchsorted(stamps, ticks, side="right") - 1).tolist()
+    return places
 
 
 def _shown_size(stream: av.VideoStream) -> tuple[float, float]:

@@ -23,6 +23,8 @@ class PacketTable:
     keys: list[int] = field(default_factory=list)
     shown: list[Any] = field(default_factory=list)
     """Without the stamps that an edit list cuts away, though other frames may refer to those."""
+    due: list[Any] = field(default_factory=list)
+    """When each is to be decoded."""
 
     def add(self, packet: Any) -> None:
         if packet.is_keyframe:
@@ -30,6 +32,7 @@ class PacketTable:
         if not packet.is_discard:
             self.shown.append(packet.pts)
         self.stamps.append(packet.pts)
+        self.due.append(packet.dts)
 
     @property
     def identifies_frames(self) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -117,8 +118,8 @@ def _read(table: Location, named: Columns) -> tuple[list[str], dict[int, Row]]:
         # Text may be all that there is, but then no column may name a file: that would be a misspelt `path`.
         texts = [name.lower() for name in named.text or ["text"]]
         numbered = read_rows(table, lambda cells: texts[0] in map(str.lower, cells))
-        if any(name.lower() not in texts for name in _file_columns(numbered)):
-            numbered = []
+        if files := sorted(name for name in _file_columns(numbered) if name.lower() not in texts):
+            raise GatepoolError(f"{table}: found no column named 'path', though {files[0]!r} holds files")
     if not numbered:
         raise GatepoolError(f"{table}: found no header row with a column named 'path'")
     header = [name.lower() for name in numbered[0][1]]
@@ -140,8 +141,12 @@ def _read(table: Location, named: Columns) -> tuple[list[str], dict[int, Row]]:
 
 
 def _file_columns(numbered: Rows) -> set[str]:
-    cells = (pair for _, row in numbered[1:] for pair in zip(numbered[0][1], row, strict=False))
-    return {name for name, cell in cells if cell[cell.rfind(".") :].lower() in SUFFIXES}
+    """Those in which most cells name a file."""
+    lead: Counter[str] = Counter()
+    for _, row in numbered[1:]:
+        for name, cell in zip(numbered[0][1], row, strict=False):
+            lead[name] += 1 if cell[cell.rfind(".") :].lower() in SUFFIXES else -bool(cell)
+    return set(+lead)
 
 
 def _with_path_column(numbered: Rows) -> Rows:
