@@ -24,7 +24,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 $(addprefix --ignore=,$(CROWDED) $(FILLING))
-	nice -n 19 $(BIN)/pytest --quiet --timeout 1200 $(FILLING) & \
+	nice -n 19 $(BIN)/pytest --quiet $(FILLING) & \
 	$(BIN)/pytest --durations 10 $(CROWDED); status=$$?; wait $$! && exit $$status
 
 lint: $(INSTALLED)

@@ -43,7 +43,7 @@ def test_a_recipe_learns(recipe, changes, features, tmp_path):
 
 def test_the_kernels_follow_the_loss_curve_of_the_reference(features, tmp_path):
     for kernels in ("reference", "triton"):
-        train_small(features, tmp_path / kernels, kernels=kernels, train__steps=10, train__lr=0.05)
+        train_small(features, tmp_path / kernels, kernels=kernels, train__steps=25, train__validate_every=25)
     expected, found = logged(tmp_path / "reference", "loss"), logged(tmp_path / "triton", "loss")
     assert found == pytest.approx(expected, rel=1e-3)
     assert found != expected
