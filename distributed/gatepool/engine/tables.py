@@ -1,6 +1,7 @@
 """Predictions as a CSV or Parquet file with a row for each input, written without holding them all."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -14,10 +15,11 @@ import pyarrow.parquet as pq
 from gatepool.config.nested import flatten
 from gatepool.errors import GatepoolError, some
 from gatepool.files import inert, refuse_overwriting
-from gatepool.storage import Location, local_copy, replacing, stamp
+from gatepool.storage import Location, local_copy, read_range, replacing, stamp
 
 Row = dict[str, Any]
 _ROWS_AT_ONCE = 8192
+_MOST_HEADER_BYTES = 2**22  # Holds a label and a score for each of 100,000 classes.
 
 
 def check_table(path: Location) -> None:
@@ -30,13 +32,13 @@ def check_table(path: Location) -> None:
 
 
 def _columns(path: Location) -> list[str]:
-    if not stamp(path):
+    if not (file := stamp(path)):
         return []
+    if path.suffix.lower() == ".csv":
+        start = read_range(path, 0, min(file.size, _MOST_HEADER_BYTES)).decode(errors="replace")
+        return next(csv.reader(io.StringIO(start, newline="")), [])
     with local_copy(path) as copy, suppress(pa.ArrowException):
-        if path.suffix.lower() == ".parquet":
-            return list(pq.read_schema(copy).names)
-        with copy.open(encoding="utf-8", errors="replace", newline="") as file:
-            return next(csv.reader(file), [])
+        return list(pq.read_schema(copy).names)
     return []
 
 
